@@ -1,0 +1,9 @@
+"""Where the data and the notebooks are: inside an installed wheel, or at the top of a clone."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent
+_ROOT = _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.parents[1]
+
+DATA = _ROOT / "data"
+NOTEBOOKS = _ROOT / "notebooks"

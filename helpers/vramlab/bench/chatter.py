@@ -1,0 +1,35 @@
+"""What the learner sees while the bench works: our progress bar, and none of the libraries' remarks."""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+def progress_bar(description: str, total: int) -> Any:
+    """A bar that clears itself when done. VRAMLAB_PROGRESS=0 turns it off."""
+    from tqdm.auto import tqdm
+
+    is_off = os.environ.get("VRAMLAB_PROGRESS") == "0"
+    layout = "{desc} {bar} {n_fmt}/{total_fmt} [{elapsed}]"
+    return tqdm(desc=description, total=total, leave=False, disable=is_off, bar_format=layout)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Hide warnings about things that the bench does on purpose, such as loading only some layers."""
+    from transformers.utils import logging as transformers_logging
+
+    level, had_bars = logging.root.manager.disable, transformers_logging.is_progress_bar_enabled()
+    logging.disable(logging.WARNING)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        transformers_logging.disable_progress_bar()
+        try:
+            yield
+        finally:
+            logging.disable(level)
+            if had_bars:
+                transformers_logging.enable_progress_bar()

@@ -1,0 +1,123 @@
+"""The training step on one rank of several: torch's DDP, or DeepSpeed's ZeRO."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from ..settings import Setup
+from .meter import HOST, Meter, tensors_in
+from .models import weight_tensors
+from .step import Batch, Training
+
+
+class _OnRanks(Training):
+    def step(self, batches: list[Batch], meter: Meter | None = None) -> torch.Tensor:
+        loss = super().step(batches, meter).float()
+        dist.all_reduce(loss)
+        return loss / self.setup.n_gpus
+
+
+class DdpTraining(_OnRanks):
+    """Every rank holds everything, and the ranks average their gradients."""
+
+    def __init__(self, model: Any, setup: Setup, device: torch.device, rank: int = 0) -> None:
+        super().__init__(model, setup, device, rank)
+        self.module = torch.nn.parallel.DistributedDataParallel(self.module)
+
+    def forward(self, batch: Batch, is_last: bool) -> tuple[torch.Tensor, torch.Tensor | None]:
+        self.module.require_backward_grad_sync = is_last  # as no_sync() does: average once a step
+        return self.module(**batch)
+
+    def warm_up(self) -> None:
+        super().warm_up()
+        self.module.reducer._rebuild_buckets()  # DDP would do this once, at the start of its second step
+
+
+def zero_config(setup: Setup, hidden: int) -> dict[str, Any]:
+    """DeepSpeed's JSON, with the sizes that transformers fills in for "auto"."""
+    zero: dict[str, Any] = {
+        "stage": int(str(setup.sharding)[-1]),
+        "reduce_bucket_size": hidden**2,
+        "stage3_prefetch_bucket_size": int(0.9 * hidden**2),
+        "stage3_param_persistence_threshold": 10 * hidden,
+    }
+    if setup.offload:
+        zero["offload_optimizer"] = {"device": "cpu"}
+    if setup.offload == "all":
+        zero["offload_param"] = {"device": "cpu"}
+    return {
+        "zero_optimization": zero,
+        "train_micro_batch_size_per_gpu": setup.batch_size,
+        "gradient_accumulation_steps": setup.grad_accumulation,
+        "bf16": {"enabled": setup.dtype == "bf16"},
+        "fp16": {"enabled": setup.dtype == "fp16", "loss_scale": 16},
+        "gradient_clipping": 0,  # the default is 1.0, and the single-process step does not clip
+        "zero_force_ds_cpu_optimizer": False,  # torch's optimizers need no compiler
+        "zero_allow_untested_optimizer": True,
+    }
+
+
+class ZeroTraining(_OnRanks):
+    """DeepSpeed splits the optimizer's state (stage 1), the gradients too (2), and the weights too (3)."""
+
+    def __init__(self, model: Any, setup: Setup, device: torch.device, rank: int = 0) -> None:
+        import deepspeed
+
+        super().__init__(model, setup, device, rank)
+        # Left on, DeepSpeed compiles this optional CPU extension for over a minute.
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        config = zero_config(setup, model.config.hidden_size)
+        self.module, self.zero, _, _ = deepspeed.initialize(
+            model=self.module, optimizer=self.optimizer, config=config
+        )
+        self.is_last = False
+
+    def forward(self, batch: Batch, is_last: bool) -> tuple[torch.Tensor, torch.Tensor | None]:
+        self.is_last = is_last
+        return self.module(**batch)
+
+    def backward(self, loss: torch.Tensor) -> None:
+        self.module.backward(loss)
+        if not self.is_last:
+            self.module.step()  # between micro-batches this only counts
+
+    def update(self) -> None:
+        self.module.step()
+
+    def close(self) -> None:
+        self.module.destroy()
+
+    def label(self, meter: Meter) -> None:
+        """Without a GPU every buffer says "cpu", so device or host is read from the buffer's role."""
+
+        def buffers(*names: str) -> list[torch.Tensor]:
+            return list(tensors_in([getattr(self.zero, name, None) for name in names]))
+
+        def unless_offloaded(part: str) -> str:
+            return HOST if self.setup.offload else part
+
+        shards = list(tensors_in([getattr(p, "ds_tensor", None) for p in self.model.parameters()]))
+        masters = buffers("single_partition_of_fp32_groups", "fp32_partitioned_groups_flat")
+        meter.label(weight_tensors(self.model), "weights")
+        meter.label(shards, HOST if self.setup.offload == "all" else "weights")
+        meter.label(buffers("grads_in_partition", "averaged_gradients", "all_grad_tensors"), "gradients")
+        meter.label(buffers("grad_partitions_flat_buffer"), unless_offloaded("gradients"))
+        meter.label(tensors_in([master.grad for master in masters]), unless_offloaded("gradients"))
+        meter.label([*masters, *tensors_in(self.optimizer.state)], unless_offloaded("optimizer"))
+        on_host = ("accumulated_grads_in_cpu", "param_buffer_of_bit16_for_cpu_offload_groups")
+        meter.label(buffers(*on_host, "temp_grad_buffer_for_cpu_offload"), HOST)
+
+    def metered_step(self, meter: Meter) -> torch.Tensor:
+        def before_update(*_: object) -> None:
+            self.label(meter)  # the fp32 gradients exist only now
+            meter.on_host = bool(self.setup.offload)
+
+        def after_update(*_: object) -> None:
+            meter.on_host = False
+
+        with ExitStack() as hooks:
+            hooks.enter_context(self.optimizer.register_step_pre_hook(before_update))
+            hooks.enter_context(self.optimizer.register_step_post_hook(after_update))
+            return super().metered_step(meter)

@@ -1,0 +1,100 @@
+"""`dry_run`: the real training step, on tensors that have shapes but no data."""
+
+import gc
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+from ..catalog import model_label
+from ..errors import Unsupported, VramLabError
+from ..formulas import predicted_report
+from ..kernels import attention_kernel, cublas_workspace
+from ..report import Report, thinned
+from ..settings import Setup, require_setup
+from . import stand_ins
+from .chatter import progress_bar, quiet
+from .meter import Meter
+from .models import empty_model, make_trainable
+from .step import Batch, Training, unpacked_weight
+
+
+def dry_run(setup: Setup) -> Report:
+    """Count the bytes of one training step without weights, data or a GPU. Any size takes seconds."""
+    require_setup(setup)
+    if setup.is_distributed:
+        raise Unsupported(
+            "dry_run covers one device. For n_gpus, sharding or offload use estimate, or measure a small model."
+        )
+    try:
+        with quiet(), progress_bar(f"Dry run of {model_label(setup.model)}", total=2) as bar:
+            return _run(setup, bar)
+    except VramLabError:
+        raise
+    except Exception as error:  # a model's own code can fail in any way on tensors without values
+        reason = (str(error).strip() or "no message").splitlines()[0]
+        raise Unsupported(
+            f"dry_run cannot run {model_label(setup.model)} with this setup ({type(error).__name__}: {reason}). "
+            "Some models need attention='eager'. Code that reads its tensors' values, as a router of experts "
+            "may, cannot run without data: use measure with layers=1 or 2."
+        ) from error
+    finally:
+        gc.collect()
+
+
+def _run(setup: Setup, bar: Any) -> Report:
+    # peft cannot wrap a fake model, so the model is built on the meta device and made fake afterwards.
+    with torch.device("meta"):
+        model = empty_model(setup)
+        if setup.quantization:
+            stand_ins.quantized_layers(model, setup)
+        model = make_trainable(model, setup)
+    bar.update()
+    with FakeTensorMode(allow_non_fake_inputs=True), stand_ins.installed(setup):
+        _make_fake(model, setup)
+        training = _FakeTraining(model, setup, torch.device("cpu"))
+        training.warm_up()
+        scratch = stand_ins.scratch_on_cuda if setup.gpu else unpacked_weight
+        meter = Meter("cpu", setup.seq_len, model.config.vocab_size, scratch)
+        meter.add(cublas_workspace(setup), "other")
+        training.metered_step(meter)
+    timeline = thinned(meter.timeline()[0])
+    kernel = attention_kernel(setup, masked=any(moment.parts["attention"] for moment in timeline))
+    return predicted_report(
+        setup, "dry run", timeline, training.trainable_parameters, kernel, stand_ins.notes(setup)
+    )
+
+
+def _make_fake(model: torch.nn.Module, setup: Setup) -> None:
+    fakes: dict[torch.Tensor, Any] = {}  # one for each tensor, so that tied weights stay tied
+    for module in model.modules():
+        for store in (module._parameters, module._buffers):
+            for name, tensor in store.items():
+                if tensor is not None and tensor not in fakes:
+                    fake = torch.empty(tensor.shape, dtype=tensor.dtype)
+                    is_parameter = store is module._parameters
+                    fakes[tensor] = torch.nn.Parameter(fake, tensor.requires_grad) if is_parameter else fake
+                if tensor is not None:
+                    store[name] = fakes[tensor]
+        if hasattr(module, "quant_storage"):
+            stand_ins.pack_4bit(module, setup.double_quant)
+        elif type(module).__name__ == "Linear8bitLt" and not hasattr(module, "base_layer"):
+            stand_ins.pack_8bit(module, on_cuda=setup.gpu is not None)
+
+
+class _FakeTraining(Training):
+    def new_optimizer(self) -> torch.optim.Optimizer:
+        is_8bit = self.setup.optimizer.endswith("8bit")
+        return stand_ins.Adam8bitState(self.trained) if is_8bit else super().new_optimizer()
+
+    def new_scaler(self) -> torch.amp.GradScaler:
+        return torch.amp.GradScaler("cpu", enabled=False)
+
+    def batches(self, seq_len: int) -> list[Batch]:
+        return super().batches(seq_len)[:2]  # the third micro-batch repeats the second
+
+    def warm_up(self) -> None:
+        # A short step costs as much as a long one here, and an update alone creates the state.
+        for parameter in self.trained:
+            parameter.grad = torch.empty_like(parameter)
+        self.update()

@@ -1,0 +1,86 @@
+"""Decides, before anything is downloaded or loaded, whether and where a setup can be measured."""
+
+import importlib.util
+from pathlib import Path
+
+import torch
+
+from ..errors import Unsupported
+from ..formulas import estimate
+from ..report import Report
+from ..settings import Setup, require_setup
+from ..units import BYTES, MiB
+from . import launch, machine
+from .chatter import quiet
+from .fake import dry_run
+from .models import empty_model, make_trainable, weights_folder
+
+_LARGEST_DOWNLOAD_FOR_A_SLICE = 10**9  # parameters; above it, `layers=` runs on random weights
+_RAM_FOR_A_PROCESS = 700 * MiB  # Python, torch and transformers, in each rank
+_RAM_MARGIN = 1.15  # malloc holds more than the tensors
+
+
+def predict(setup: Setup) -> Report:
+    try:
+        return estimate(setup)
+    except Unsupported:  # for such a model, one whole copy a rank is the upper bound
+        return dry_run(setup.replace(n_gpus=1, sharding=None, offload=None))
+
+
+def device_for(setup: Setup) -> str:
+    return "cuda" if setup.gpu is not None and torch.cuda.device_count() >= setup.n_gpus else "cpu"
+
+
+def admit(setup: Setup) -> Path | None:
+    """Refuse what cannot run here, before any download. Returns the folder of the weights, if there is one."""
+    require_setup(setup)
+    here = machine.this_gpu()
+    if setup.card and (here is None or here.name != setup.card.name):
+        raise Unsupported(
+            f"This machine has {f'a {here}' if here else 'no CUDA GPU'}, so it cannot measure a {setup.gpu}. "
+            "Pass gpu=this_gpu() to measure here, or use dry_run(setup) or estimate(setup) for that card."
+        )
+    if setup.sharding == "fsdp":
+        raise Unsupported("measure runs DDP and DeepSpeed's ZeRO. For FSDP use estimate, or measure 'zero3'.")
+    if setup.is_distributed and not launch.is_available():
+        return None  # a recording answers, and needs neither room nor weights
+    on_cuda = device_for(setup) == "cuda"
+    if setup.attention == "flash_attention_2" and not (on_cuda and importlib.util.find_spec("flash_attn")):
+        raise Unsupported(
+            "FlashAttention-2 needs a GPU and the flash-attn package. attention='sdpa' measures a fused kernel "
+            "anywhere, and dry_run(setup) stands in for this one."
+        )
+    if setup.quantization and setup.uses_zero:
+        raise Unsupported(
+            "measure does not run quantized weights under ZeRO. Use estimate, or drop one of them."
+        )
+    if (setup.quantization or setup.optimizer.endswith("8bit")) and not importlib.util.find_spec(
+        "bitsandbytes"
+    ):
+        raise Unsupported(
+            "This setup needs bitsandbytes. Run `pip install bitsandbytes`, or use estimate(setup)."
+        )
+
+    prediction = predict(setup if on_cuda else setup.replace(gpu=None))
+    with quiet(), torch.device("meta"):
+        whole = empty_model(setup.replace(layers=None, trainable_layers=None)).num_parameters()
+        loaded = empty_model(setup).num_parameters() * BYTES[setup.dtype]
+    if on_cuda and here:
+        machine.require_room(prediction.peak_bytes, here.capacity_bytes, "GPU memory")
+    needed = _ram_needed(setup, prediction, loaded, on_cuda)
+    machine.require_room(needed, machine.free_ram(), "RAM")
+    return weights_folder(setup.model, download=not setup.layers or whole <= _LARGEST_DOWNLOAD_FOR_A_SLICE)
+
+
+def _ram_needed(setup: Setup, prediction: Report, loaded: int, on_cuda: bool) -> int:
+    tensors = prediction.host_bytes or 0
+    if not on_cuda:
+        tensors += max(prediction.peak_bytes, loaded)
+        if setup.optimizer.endswith("8bit"):
+            # On the CPU bitsandbytes unpacks a tensor's state to update it: about twelve fp32 copies.
+            with quiet(), torch.device("meta"):
+                trained = [
+                    p for p in make_trainable(empty_model(setup), setup).parameters() if p.requires_grad
+                ]
+            tensors += 12 * 4 * max(parameter.numel() for parameter in trained)
+    return setup.n_gpus * round(tensors * _RAM_MARGIN + setup.is_distributed * _RAM_FOR_A_PROCESS)

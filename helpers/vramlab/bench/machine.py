@@ -1,0 +1,45 @@
+"""What this machine has, and whether a run fits it."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+import torch
+
+from ..errors import SetupError, TooBig
+from ..gpus import Gpu, find_gpu
+from ..units import size
+
+
+def this_gpu() -> Gpu | None:
+    """This machine's CUDA card, listed in the catalogue or not, or `None` when there is none."""
+    if not torch.cuda.is_available():
+        return None
+    found = torch.cuda.get_device_properties(torch.cuda.current_device())
+    try:
+        return replace(find_gpu(found.name), capacity_bytes=found.total_memory)
+    except SetupError:
+        return Gpu(
+            name=found.name, capacity_bytes=found.total_memory, capability=found.major + found.minor / 10
+        )
+
+
+def free_ram() -> int:
+    """Bytes that a run may take. In a container the limit can be far below the machine's own RAM."""
+    free = psutil.virtual_memory().available
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        try:
+            limit = int(Path("/sys/fs/cgroup", name).read_text())
+        except (OSError, ValueError):  # not Linux, or no limit
+            continue
+        free = min(free, limit - psutil.Process().memory_info().rss)
+    return free
+
+
+def require_room(needed: int, available: int, kind: str) -> None:
+    if needed > available:
+        raise TooBig(
+            f"This run needs about {size(needed)} of {kind}, and this machine has {size(available)} to give. "
+            "dry_run(setup) counts the same step without the memory. To measure it, lower layers=, "
+            "seq_len= or batch_size=."
+        )

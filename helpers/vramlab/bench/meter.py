@@ -1,0 +1,147 @@
+"""The meter: it sees every tensor that an operator creates, and notices when its memory is freed."""
+
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ..report import PARTS, Moment
+
+HOST = "host"  # not a part of the device's memory: what offload keeps in the computer's RAM
+
+# Bytes that an operator uses inside itself, where no meter can look: (name, arguments) -> bytes.
+Scratch = Callable[[str, tuple[Any, ...]], int]
+
+_KERNELS = {
+    "_scaled_dot_product_flash_attention_for_cpu": "sdpa_flash_cpu",
+    "_scaled_dot_product_flash_attention": "sdpa_flash",
+    "_scaled_dot_product_efficient_attention": "sdpa_efficient",
+    "_scaled_dot_product_cudnn_attention": "sdpa_cudnn",
+    "_safe_softmax": "sdpa_math",
+}
+
+
+@dataclass(slots=True)
+class Block:
+    """One piece of memory. Its part may change later: only after backward is it known what became a gradient."""
+
+    n_bytes: int
+    part: str
+
+
+def tensors_in(value: Any) -> Iterator[torch.Tensor]:
+    """Every tensor in a nest of lists, tuples and dicts."""
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from tensors_in(item)
+
+
+class Meter(TorchDispatchMode):
+    """Inside `with meter:`, keeps a log of memory taken and given back on one kind of device."""
+
+    def __init__(self, device: str, seq_len: int, vocab: int, scratch: Scratch) -> None:
+        super().__init__()
+        self.device, self.seq_len, self.vocab, self.scratch = device, seq_len, vocab, scratch
+        self.phase = "forward"
+        self.kernel: str | None = None
+        self.on_host = False  # set while code runs that offload would run in the host's RAM
+        self.exchanged = 0  # bytes handed to other ranks, counting an all-reduce's two rounds
+        self._live: dict[int, tuple[Block, weakref.ref[torch.UntypedStorage]]] = {}
+        self._log: list[tuple[str, Block, int]] = []  # phase, block, +1 or -1
+        self._start = 0
+
+    def label(self, tensors: Iterable[torch.Tensor], part: str) -> None:
+        """Count these tensors under `part`, for the whole of their lives."""
+        for tensor in tensors:
+            block = self._block(tensor) or self._track(tensor, part)
+            if block and tensor.device.type == self.device:
+                block.part = part
+
+    def add(self, n_bytes: int, part: str) -> None:
+        """Count memory that has no tensor."""
+        self._log.append((self.phase, Block(n_bytes, part), +1))
+
+    def start(self) -> None:
+        """The timeline begins here, with whatever is alive."""
+        self._start, self.kernel, self.exchanged = len(self._log), None, 0
+
+    def timeline(self) -> tuple[list[Moment], int]:
+        """The live bytes after each allocation since `start`, and the most that the host held."""
+        live = dict.fromkeys((*PARTS, HOST), 0)
+        moments, host = [], 0
+        log = list(self._log)  # a copy: memory may be freed while we read
+        for index, (phase, block, sign) in enumerate(log):
+            live[block.part] += sign * block.n_bytes
+            if index >= self._start and (sign > 0 or index == len(log) - 1):
+                moments.append(Moment(phase, {part: live[part] for part in PARTS}))
+                host = max(host, live[HOST])
+        return moments, host
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func.namespace == "prim":  # questions about a tensor, such as its device
+            return result
+        name = func.overloadpacket.__name__
+        if func.namespace == "c10d":  # the whole tensor is the larger argument, the shard the smaller
+            whole = max(sum(tensor.nbytes for tensor in tensors_in(arg)) for arg in args)
+            self.exchanged += whole * (2 if name.startswith("allreduce") else 1)
+        self.kernel = _KERNELS.get(name, self.kernel)
+        for tensor in tensors_in(result):
+            if self._block(tensor) is None:
+                self._track(tensor, self._part(name, tensor, args))
+        if n_bytes := self.scratch(name, args):
+            block = Block(n_bytes, "attention" if "softmax" in name else "other")
+            self._log += [(self.phase, block, +1), (self.phase, block, -1)]
+        return result
+
+    def _part(self, operator: str, tensor: torch.Tensor, args: tuple[Any, ...]) -> str:
+        """What a new tensor is, judged by its shape and by what it was made from."""
+        shape = tensor.shape
+        if self.on_host:
+            return HOST
+        if self.phase == "optimizer" or (operator == "empty" and len(shape) == 1):
+            return "other"  # the optimizer's temporaries, and flat buffers for sending or gathering
+        made_from = {block.part for source in tensors_in(args) if (block := self._block(source))}
+        is_lookup = operator == "embedding"
+        if made_from and made_from <= {"weights", "other", HOST} and not is_lookup:
+            return "other"  # a cast or unpacked copy of a weight
+        if shape[-2:] == (self.seq_len, self.seq_len):
+            # The length may equal the model's width, so being square is not enough. Scores come out of a
+            # batched product, and stop being scores in the next one. Masks start out as booleans.
+            from_scores = "attention" in made_from
+            is_mask = tensor.dtype == torch.bool and len(shape) != 3
+            is_product = operator in ("bmm", "baddbmm")
+            if is_mask or (from_scores != is_product and not operator.startswith("_scaled_dot_product")):
+                return "attention"
+        if shape[-1:] == (self.vocab,):
+            return "logits"
+        if self.phase == "backward" and len(shape) == 2 and shape[0] == self.vocab:
+            return "gradients"  # of the embedding or the head; when they are tied, one waits for the other
+        return "activations"
+
+    def _block(self, tensor: torch.Tensor) -> Block | None:
+        entry = self._live.get(tensor.untyped_storage()._cdata)
+        return entry[0] if entry else None
+
+    def _track(self, tensor: torch.Tensor, part: str) -> Block | None:
+        # Memory belongs to a storage. Views share one, and so cost nothing.
+        storage = tensor.untyped_storage()
+        if tensor.device.type == "meta" or not storage.nbytes():
+            return None
+        key, block = (
+            storage._cdata,
+            Block(storage.nbytes(), part if tensor.device.type == self.device else HOST),
+        )
+
+        def freed(_: object) -> None:
+            del self._live[key]
+            self._log.append((self.phase, block, -1))
+
+        self._live[key] = (block, weakref.ref(storage, freed))
+        self._log.append((self.phase, block, +1))
+        return block

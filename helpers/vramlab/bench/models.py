@@ -1,0 +1,179 @@
+"""From a `Setup` to a model that is ready to train."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub import snapshot_download
+
+from ..catalog import download_error, hub_id, local_config, model_config, model_label
+from ..errors import SetupError, Unsupported, did_you_mean
+from ..settings import Setup
+from ..shapes import check_layers
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def load_config(setup: Setup) -> Any:
+    """transformers' config, cut to `setup.layers`. Code that comes with a model is never run."""
+    values, name = model_config(setup.model), model_label(setup.model)
+    kind = values.pop("model_type")
+    if kind not in transformers.CONFIG_MAPPING:
+        raise Unsupported(
+            f"transformers has no code for {name}'s architecture ({kind!r}), and VRAM Lab never runs code that "
+            "comes with a model. Use a model of a similar shape, such as one from model_names()."
+        )
+    if values.get("quantization_config"):
+        raise Unsupported(
+            f"{name} is already quantized. Name the original model, and set quantization='nf4'."
+        )
+    if (
+        transformers.CONFIG_MAPPING[kind] not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        or "vision_config" in values
+    ):
+        raise Unsupported(f"{name} ({kind!r}) is not a text-only decoder, the one kind that VRAM Lab trains.")
+    try:
+        config = transformers.CONFIG_MAPPING[kind].from_dict(values)
+    except Exception as error:  # each config class validates in its own way
+        raise SetupError(f"transformers rejects the config of {name}: {error}") from None
+    check_layers("layers", setup.layers, config.num_hidden_layers)
+    if setup.layers:
+        config.num_hidden_layers = setup.layers
+        if vars(config).get("layer_types"):
+            config.layer_types = config.layer_types[: setup.layers]
+    check_layers("trainable_layers", setup.trainable_layers, config.num_hidden_layers)
+    config.use_cache = False  # the key-value cache is for generating
+    return config
+
+
+def weights_folder(model: str, download: bool = True) -> Path | None:
+    """The folder that holds a model's weights, fetched if need be. `None` when there is only a config."""
+    if (config := local_config(model)) and config.is_file():
+        has_weights = any(config.parent.glob("model*.safetensors")) or any(
+            config.parent.glob("pytorch_model*.bin")
+        )
+        return config.parent if has_weights else None
+    name, files = hub_id(model), ["config.json", "model*.safetensors", "model.safetensors.index.json"]
+    try:
+        folder = Path(snapshot_download(name, allow_patterns=files, local_files_only=True))
+        if _is_complete(folder):
+            return folder
+    except Exception:  # not in the cache
+        pass
+    if not download:
+        return None
+    try:
+        folder = Path(snapshot_download(name, allow_patterns=files))
+    except Exception as error:
+        raise download_error(name, error) from None
+    if not _is_complete(folder):
+        raise download_error(name, FileNotFoundError("its safetensors files did not arrive"))
+    return folder
+
+
+def _is_complete(folder: Path) -> bool:
+    shards = list(folder.glob("model-*-of-*.safetensors"))
+    all_shards = bool(shards) and len(shards) == int(shards[0].stem.rsplit("-", 1)[1])
+    return all_shards or (folder / "model.safetensors").exists()
+
+
+def empty_model(setup: Setup) -> Any:
+    """The model with random weights, or with none at all under `torch.device("meta")`."""
+    return transformers.AutoModelForCausalLM.from_config(
+        load_config(setup),
+        dtype=DTYPES[setup.dtype],
+        attn_implementation="eager" if setup.attention == "eager" else "sdpa",
+        trust_remote_code=False,
+    )
+
+
+def real_model(setup: Setup, folder: Path | None, device: torch.device) -> Any:
+    """The model as `from_pretrained` loads it, from `folder` or else with random weights."""
+    config = load_config(setup)
+    options: dict[str, Any] = {} if folder else {"state_dict": empty_model(setup).state_dict()}
+    if setup.quantization:
+        options["quantization_config"] = transformers.BitsAndBytesConfig(
+            load_in_8bit=setup.quantization == "int8",
+            load_in_4bit=setup.quantization == "nf4",
+            bnb_4bit_quant_type="nf4",
+            bnb_4bit_compute_dtype=DTYPES[setup.dtype],
+            bnb_4bit_use_double_quant=setup.double_quant,
+        )
+    model = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].from_pretrained(
+        folder,
+        config=config,
+        dtype=DTYPES[setup.dtype],
+        attn_implementation=setup.attention.removesuffix("_math"),
+        device_map={"": device},
+        **options,
+    )
+    for module in model.modules():
+        # On some CPUs one eval() pass repacks 4-bit weights, and later gradients are silently wrong.
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False
+    return model
+
+
+def make_trainable(model: Any, setup: Setup) -> Any:
+    """Choose what trains, in which type, and whether layers are checkpointed."""
+    import peft
+
+    if setup.prepare_kbit:
+        peft.prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)
+    if setup.checkpointing:
+        if not model.supports_gradient_checkpointing:
+            raise Unsupported(f"{type(model).__name__} has no checkpointing. Set checkpointing=False.")
+        # transformers 5.23 renamed this method, and Colab has only the old name.
+        (getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable)()
+    n_layers = model.config.num_hidden_layers
+    first_trained = n_layers - setup.trained_layers(n_layers)
+    if setup.method == "freeze":
+        model.requires_grad_(False)
+        _layers(model)[first_trained:].requires_grad_(True)
+    elif setup.method == "lora":
+        model = peft.get_peft_model(model, _lora_config(model, setup, first_trained))
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            dtype = setup.saved_modules_dtype if ".modules_to_save." in name else setup.trained_dtype
+            parameter.data = parameter.data.to(DTYPES[dtype])
+    return model.train()
+
+
+def _layers(model: Any) -> torch.nn.ModuleList:
+    stacks = (module for module in model.modules() if isinstance(module, torch.nn.ModuleList))
+    return next(stack for stack in stacks if len(stack) == model.config.num_hidden_layers)
+
+
+def _lora_config(model: Any, setup: Setup, first_trained: int) -> Any:
+    import peft
+
+    modules = {name.rsplit(".", 1)[-1]: module for name, module in model.named_modules() if name}
+    leaves = {name: module for name, module in modules.items() if hasattr(module, "weight")}
+    named_targets = () if setup.lora_targets == "all-linear" else setup.lora_targets
+    for name in (*named_targets, *setup.modules_to_save):
+        if name.rsplit(".", 1)[-1] not in modules:  # peft skips a misspelt name in silence
+            raise SetupError(
+                f"The model has no module {name!r}.{did_you_mean(name, leaves)} It has {', '.join(leaves)}."
+            )
+    early = (module for layer in _layers(model)[:first_trained] for module in layer.modules())
+    frozen = {module for module in early if hasattr(module, "weight") and module.weight.ndim == 2}
+    return peft.LoraConfig(
+        r=setup.lora_rank,
+        lora_alpha=2 * setup.lora_rank,
+        lora_dropout=setup.lora_dropout,
+        target_modules=list(named_targets) or "all-linear",
+        exclude_modules=[name for name, module in model.named_modules() if module in frozen] or None,
+        modules_to_save=list(setup.modules_to_save) or None,
+    )
+
+
+def weight_tensors(model: torch.nn.Module) -> list[torch.Tensor]:
+    """Parameters and buffers, and the scales that bitsandbytes keeps beside quantized ones."""
+    found: list[Any] = [*model.parameters(), *model.buffers()]
+    for module in model.modules():
+        weight = getattr(module, "weight", None)
+        scales = getattr(weight, "quant_state", None)
+        for holder in (weight, getattr(module, "state", None), scales, getattr(scales, "state2", None)):
+            found += [getattr(holder, name, None) for name in ("absmax", "code", "offset", "CB", "SCB")]
+    return [tensor for tensor in found if isinstance(tensor, torch.Tensor)]

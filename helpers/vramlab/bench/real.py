@@ -1,0 +1,87 @@
+"""`measure` and `sweep`: train a real model, and count its bytes."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from ..catalog import model_label
+from ..errors import OutOfMemory, TooBig
+from ..report import Report
+from ..settings import Setup
+from ..units import size
+from . import launch, recorded
+from .chatter import progress_bar, quiet
+from .guard import admit, device_for, predict
+from .run import release_memory, train_and_report
+
+
+def measure(setup: Setup, *, timed: bool = True) -> Report:
+    """Train the model for a few steps on this machine, and report the bytes of one.
+
+    The time comes from a further step with the meter off. `timed=False` skips that step.
+    """
+    folder = admit(setup)
+    if setup.is_distributed:
+        return _on_ranks([(setup, folder)], timed)[0]
+    with progress_bar(f"Measuring {model_label(setup.model)}", total=3 + timed) as bar:
+        return _in_this_process(setup, folder, timed, bar.update)
+
+
+def sweep(setups: Iterable[Setup], *, timed: bool = False) -> list[Report]:
+    """Measure each setup. One that does not fit comes back as a prediction with the verdict "oom"."""
+    setups = list(setups)
+    reports: dict[Setup, Report] = {}
+    launches: dict[tuple[int, bool], list[tuple[Setup, Path | None]]] = {}
+    with progress_bar("Measuring", total=len(set(setups))) as bar:
+        for setup in dict.fromkeys(setups):
+            try:
+                folder = admit(setup)
+                if setup.is_distributed:  # starting ranks is slow, so these share a launch
+                    launches.setdefault((setup.n_gpus, device_for(setup) == "cuda"), []).append(
+                        (setup, folder)
+                    )
+                    continue
+                reports[setup] = _in_this_process(setup, folder, timed, lambda: None)
+            except (TooBig, OutOfMemory) as error:
+                reports[setup] = _did_not_fit(setup, error)
+            bar.update()
+        for jobs in launches.values():
+            while jobs:
+                try:
+                    done = _on_ranks(jobs, timed)
+                except launch.RanksOutOfMemory as error:
+                    done = [*error.finished, _did_not_fit(jobs[len(error.finished)][0], error)]
+                reports.update((setup, report) for (setup, _), report in zip(jobs, done, strict=False))
+                jobs = jobs[len(done) :]
+                bar.update(len(done))
+    return [reports[setup] for setup in setups]
+
+
+def _did_not_fit(setup: Setup, error: Exception) -> Report:
+    prediction = predict(setup)
+    return replace(prediction, verdict="oom", warnings=(str(error), *prediction.warnings))
+
+
+def _on_ranks(jobs: list[tuple[Setup, Path | None]], timed: bool) -> list[Report]:
+    if not launch.is_available():
+        return [recorded.find(setup) for setup, _ in jobs]
+    return launch.run(jobs, device_for(jobs[0][0]), timed)
+
+
+def _in_this_process(setup: Setup, folder: Path | None, timed: bool, advance: Callable[[], object]) -> Report:
+    device = torch.device("cuda", torch.cuda.current_device()) if setup.gpu else torch.device("cpu")
+    try:
+        with quiet(), torch.random.fork_rng([device] if setup.gpu else []), torch.enable_grad():
+            return train_and_report(setup, folder, device, timed, advance)
+    except torch.OutOfMemoryError as error:
+        # Keep only the text: the exception's traceback holds the model, and with it the GPU's memory.
+        message = ". ".join(str(error).split(". ")[:2])
+    finally:
+        release_memory()
+    release_memory()
+    raise OutOfMemory(
+        f"{message}. The step needs about {size(predict(setup).peak_bytes)} for tensors alone. The memory is "
+        "free again: lower seq_len= or batch_size=, or use dry_run(setup)."
+    )

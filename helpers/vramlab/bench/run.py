@@ -1,0 +1,123 @@
+"""One measured run in this process: load, warm up, one step with the meter on, one with it off."""
+
+import gc
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+
+import torch
+
+from ..kernels import cautions
+from ..report import Moment, Report, thinned
+from ..settings import Setup
+from .meter import Meter
+from .models import make_trainable, real_model
+from .step import Training, unpacked_weight
+
+
+def train_and_report(
+    setup: Setup,
+    folder: Path | None,
+    device: torch.device,
+    timed: bool,
+    advance: Callable[[], object],
+    kind: type[Training] = Training,
+    rank: int = 0,
+) -> Report:
+    on_cuda = device.type == "cuda"
+    release_memory()
+    held_by_others = torch.cuda.memory_allocated() if on_cuda else 0
+    torch.default_generator.manual_seed(
+        0
+    )  # adapters start from the same values in every run, and on every rank
+    model = make_trainable(real_model(setup, folder, device), setup)
+    advance()
+
+    meter = Meter(device.type, setup.seq_len, model.config.vocab_size, unpacked_weight)
+    meter.phase = "optimizer"
+    # Distributed wrappers make buffers that nothing else would show us, so the meter watches them being made.
+    with meter if setup.is_distributed else nullcontext():
+        training = kind(model, setup, device, rank)
+        training.warm_up()
+    advance()
+
+    if on_cuda:
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+    losses = [training.metered_step(meter).item()]
+    moments, host_bytes = meter.timeline()
+    timeline, process_bytes = thinned(moments), None
+    if on_cuda:
+        timeline = topped_up(timeline, torch.cuda.max_memory_allocated() - held_by_others)
+        free, total = torch.cuda.mem_get_info()
+        outside_torch = total - free - torch.cuda.memory_reserved()  # the context, and any other process
+        process_bytes = torch.cuda.max_memory_reserved() + outside_torch
+    advance()
+
+    seconds = None
+    if timed:
+        batches, started = training.batches(setup.seq_len), time.perf_counter()
+        losses.append(training.step(batches).item())  # .item() waits for the GPU
+        seconds = time.perf_counter() - started
+        advance()
+    training.close()
+
+    n = setup.n_gpus
+    return Report(
+        setup=setup,
+        source="measured",
+        device=_device_name(setup, on_cuda),
+        timeline=timeline,
+        trainable_parameters=training.trainable_parameters,
+        kernel=meter.kernel or setup.attention,
+        warnings=(*cautions(setup), *_notes(setup, folder, on_cuda)),
+        host_bytes=host_bytes if setup.offload else None,
+        traffic_bytes=meter.exchanged * (n - 1) // n if n > 1 else None,
+        process_bytes=process_bytes,
+        verdict="fits" if on_cuda else None,
+        step_seconds=seconds,
+        losses=tuple(losses),
+    )
+
+
+def topped_up(timeline: tuple[Moment, ...], allocator_peak: int) -> tuple[Moment, ...]:
+    """On CUDA the allocator has the last word. What it held beyond the meter's count goes under `other`."""
+    peak = max(timeline, key=lambda moment: moment.total)
+    unseen = max(0, allocator_peak - peak.total)
+    whole = Moment(peak.phase, {**peak.parts, "other": peak.parts["other"] + unseen})
+    return tuple(whole if moment is peak else moment for moment in timeline)
+
+
+def release_memory() -> None:
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch._C._cuda_clearCublasWorkspaces()  # or only a process's first run would count them
+        torch.cuda.empty_cache()
+
+
+def _device_name(setup: Setup, on_cuda: bool) -> str:
+    if setup.n_gpus == 1:
+        return str(setup.gpu) if on_cuda else "CPU"
+    return f"{setup.n_gpus} × {setup.gpu}" if on_cuda else f"{setup.n_gpus} CPU ranks"
+
+
+def _notes(setup: Setup, folder: Path | None, on_cuda: bool) -> list[str]:
+    notes = {
+        "The weights are random: bytes and time are real, the loss means nothing.": folder is None,
+        f"This machine has fewer than {setup.n_gpus} GPUs, so the ranks ran on the CPU.": setup.gpu
+        and not on_cuda,
+        "On the CPU every buffer is in RAM: the bytes are measured, device or host is read from each one's role.": (
+            setup.offload and not on_cuda
+        ),
+        "One CPU rank uses offloaded weights where they lie; a GPU would hold a copy of those in use.": (
+            setup.offload == "all" and setup.n_gpus == 1 and not on_cuda
+        ),
+        "On the CPU the 8-bit optimizer uses scratch memory that is not counted here.": (
+            setup.optimizer.endswith("8bit") and not on_cuda
+        ),
+        "Paged optimizer state lives outside PyTorch's allocator, whose own counters miss it.": (
+            setup.optimizer.startswith("paged") and on_cuda
+        ),
+    }
+    return [note for note, applies in notes.items() if applies]

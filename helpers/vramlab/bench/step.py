@@ -1,0 +1,190 @@
+"""The training step that `measure` and `dry_run` share."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.checkpoint import checkpoint
+
+from ..kernels import LOSS_CHUNK, must_expand_keys
+from ..settings import Setup
+from .meter import Meter, tensors_in
+from .models import DTYPES, weight_tensors
+
+LEARNING_RATE = 1e-4
+WARM_UP_TOKENS = 4
+
+Batch = dict[str, torch.Tensor]
+
+
+class WithLoss(torch.nn.Module):
+    """A model and its loss as one module, so that a distributed wrapper sees the whole forward pass."""
+
+    def __init__(self, model: Any, setup: Setup) -> None:
+        super().__init__()
+        self.model, self.setup = model, setup
+
+    def forward(self, **batch: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
+        tokens, autocast = batch["input_ids"], self.setup.autocast
+        with torch.autocast(tokens.device.type, DTYPES[autocast or "bf16"], enabled=bool(autocast)):
+            if self.setup.loss == "chunked":
+                return self._chunked_loss(batch), None
+            output = self.model(**batch, labels=tokens)
+            return output.loss, output.logits if self.setup.keep_logits else None
+
+    def _chunked_loss(self, batch: Batch) -> torch.Tensor:
+        """The standard loss, a few tokens at a time. Backward recomputes each chunk's logits."""
+        model = self.model.get_base_model() if self.setup.method == "lora" else self.model
+        head, tokens = model.get_output_embeddings(), batch["input_ids"]
+        hidden = model.base_model(**batch).last_hidden_state.flatten(0, 1)
+        targets = F.pad(tokens[:, 1:], (0, 1), value=-100).flatten()
+
+        def summed_loss(some_hidden: torch.Tensor, some_targets: torch.Tensor) -> torch.Tensor:
+            return F.cross_entropy(head(some_hidden).float(), some_targets, reduction="sum")
+
+        chunks = zip(hidden.split(LOSS_CHUNK), targets.split(LOSS_CHUNK), strict=True)
+        losses = [checkpoint(summed_loss, *chunk, use_reentrant=False) for chunk in chunks]
+        return torch.stack(losses).sum() / tokens[:, 1:].numel()
+
+
+def make_optimizer(parameters: list[torch.nn.Parameter], setup: Setup) -> torch.optim.Optimizer:
+    # On CUDA torch updates all tensors at once ("foreach") by default, and on the CPU one at a time.
+    foreach = setup.gpu is not None and not setup.offload
+    if setup.optimizer == "sgd":
+        return torch.optim.SGD(parameters, lr=LEARNING_RATE, foreach=foreach)
+    if setup.optimizer == "adamw":
+        return torch.optim.AdamW(parameters, lr=LEARNING_RATE, foreach=foreach)
+    if setup.optimizer == "adamw_fused":
+        return torch.optim.AdamW(parameters, lr=LEARNING_RATE, fused=True)
+    if setup.optimizer == "adafactor":
+        from transformers.optimization import Adafactor
+
+        return Adafactor(parameters, lr=LEARNING_RATE, scale_parameter=False, relative_step=False)
+    import bitsandbytes
+
+    kind = (
+        bitsandbytes.optim.AdamW8bit if setup.optimizer == "adamw_8bit" else bitsandbytes.optim.PagedAdamW8bit
+    )
+    return kind(parameters, lr=LEARNING_RATE)
+
+
+class Training:
+    """A model and its optimizer on one device. Subclasses change how the update is made."""
+
+    def __init__(self, model: Any, setup: Setup, device: torch.device, rank: int = 0) -> None:
+        self.model, self.setup, self.device, self.rank = model, setup, device, rank
+        self.trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        self.trainable_parameters = sum(parameter.numel() for parameter in self.trained)
+        self.module: Any = WithLoss(model, setup)
+        self.optimizer: Any = self.new_optimizer()
+        self.scaler = self.new_scaler()
+
+    def new_optimizer(self) -> torch.optim.Optimizer:
+        return make_optimizer(self.trained, self.setup)
+
+    def new_scaler(self) -> torch.amp.GradScaler:
+        # The default scale starts so high that the first updates overflow and are skipped.
+        return torch.amp.GradScaler(self.device.type, init_scale=16.0, enabled=self.setup.autocast == "fp16")
+
+    def batches(self, seq_len: int) -> list[Batch]:
+        """This rank's micro-batches of random tokens. Bytes and time do not depend on what a text says."""
+        setup = self.setup
+        # Every way to split the same number of rows, over ranks or micro-batches, trains on the same rows.
+        shape = (setup.n_gpus, setup.grad_accumulation, setup.batch_size, seq_len)
+        rows = torch.randint(self.model.config.vocab_size, shape, generator=torch.Generator().manual_seed(0))
+        batches = [{"input_ids": tokens.to(self.device, copy=True)} for tokens in rows[self.rank]]
+        if setup.padded:
+            for batch in batches:
+                batch["attention_mask"] = torch.ones_like(batch["input_ids"])
+                batch["attention_mask"][-1, -1] = 0  # one padded place is enough to need the whole mask
+        return batches
+
+    def step(self, batches: list[Batch], meter: Meter | None = None) -> torch.Tensor:
+        """Forward and backward for each micro-batch, then one update. Returns the mean loss."""
+
+        def enter(phase: str) -> None:
+            if meter:
+                meter.phase = phase
+
+        losses = []
+        with _kernels(self.setup):
+            for index, batch in enumerate(batches):
+                enter("forward")
+                loss, logits = self.forward(batch, is_last=index == len(batches) - 1)
+                enter("backward")
+                self.backward(loss)
+                losses.append(loss.detach())
+                del loss, logits
+                if meter:
+                    self.label(meter)
+            enter("optimizer")
+            self.update()
+        return torch.stack(losses).mean()
+
+    def forward(self, batch: Batch, is_last: bool) -> tuple[torch.Tensor, torch.Tensor | None]:
+        return self.module(**batch)
+
+    def backward(self, loss: torch.Tensor) -> None:
+        self.scaler.scale(loss / self.setup.grad_accumulation).backward()
+
+    def update(self) -> None:
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+
+    def warm_up(self) -> None:
+        """A very short step, after which the optimizer's state exists as it does in a long run."""
+        self.step(self.batches(min(WARM_UP_TOKENS, self.setup.seq_len)))
+
+    def close(self) -> None:
+        """Undo whatever would outlive the run."""
+
+    def label(self, meter: Meter) -> None:
+        """Tell the meter which tensors are weights, gradients and optimizer state."""
+        meter.label(weight_tensors(self.model), "weights")
+        meter.label(tensors_in([parameter.grad for parameter in self.trained]), "gradients")
+        meter.label(tensors_in(self.optimizer.state), "optimizer")
+
+    def metered_step(self, meter: Meter) -> torch.Tensor:
+        """One full-length step, with the meter on."""
+        batches = self.batches(self.setup.seq_len)
+        self.label(meter)
+        meter.label(tensors_in(batches), "activations")
+        with ExitStack() as hooks, meter:
+            for parameter in self.trained:  # a gradient that is added to an older one never becomes .grad
+                hooks.enter_context(parameter.register_hook(lambda grad: meter.label([grad], "gradients")))
+            meter.start()
+            return self.step(batches, meter)
+
+
+def unpacked_weight(operator: str, args: tuple[Any, ...]) -> int:
+    """Scratch inside a 4-bit matrix product, which first unpacks the whole weight."""
+    return args[2][0] * args[2][1] * args[0].element_size() if operator == "gemm_4bit" else 0
+
+
+@contextmanager
+def _kernels(setup: Setup) -> Iterator[None]:
+    """Make torch run the kernels that the setup means."""
+    sdpa = F.scaled_dot_product_attention
+
+    def with_a_key_for_every_head(
+        query: Any, key: Any, value: Any, *args: Any, **options: Any
+    ) -> torch.Tensor:
+        if options.pop("enable_gqa", False):
+            group = query.shape[1] // key.shape[1]
+            key, value = key.repeat_interleave(group, dim=1), value.repeat_interleave(group, dim=1)
+        return sdpa(query, key, value, *args, **options)
+
+    with ExitStack() as stack:
+        if setup.attention == "sdpa_math":
+            stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+        elif must_expand_keys(setup):
+            stack.enter_context(patch.object(F, "scaled_dot_product_attention", with_a_key_for_every_head))
+        if {setup.dtype, setup.autocast} == {"bf16", "fp16"}:
+            # The CPU's autocast refuses to join tensors of the other 16-bit type. CUDA's leaves them alone.
+            stack.enter_context(patch("torch.cat", torch.autocast("cpu", enabled=False)(torch.cat)))
+        yield

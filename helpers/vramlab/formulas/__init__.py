@@ -1,0 +1,49 @@
+"""`estimate`: a step's memory from formulas alone, without torch. Start reading at timeline.py."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..kernels import attention_kernel, cautions
+from ..report import Moment, Report
+from ..settings import Setup, require_setup
+from ..shapes import model_shape
+from .attention import needs_mask
+from .placement import place
+from .slack import process_and_verdict
+from .weights import all_weights
+
+
+def estimate(setup: Setup) -> Report:
+    """Work out one training step from the model's shape. It takes about a millisecond."""
+    require_setup(setup)
+    shape = model_shape(setup.model, setup.layers)
+    weights = all_weights(setup, shape)
+    placed = place(setup, shape, weights)
+    kernel = attention_kernel(setup, needs_mask(setup, shape))
+    report = predicted_report(setup, "estimated", placed.timeline, weights.trained.numel, kernel)
+    return replace(report, host_bytes=placed.host_bytes, traffic_bytes=placed.traffic_bytes)
+
+
+def predicted_report(
+    setup: Setup,
+    source: str,
+    timeline: tuple[Moment, ...],
+    trainable: int,
+    kernel: str,
+    notes: Sequence[str] = (),
+) -> Report:
+    """A report for a step that did not run on its device. With a GPU named, it adds slack and a verdict."""
+    card = setup.card
+    process_bytes, verdict = process_and_verdict(card, timeline, setup.n_gpus) if card else (None, None)
+    device = card.name if card else "CPU"
+    return Report(
+        setup=setup,
+        source=source,
+        device=device if setup.n_gpus == 1 else f"{setup.n_gpus} × {device}",
+        timeline=timeline,
+        trainable_parameters=trainable,
+        kernel=kernel,
+        warnings=(*cautions(setup), *notes),
+        process_bytes=process_bytes,
+        verdict=verdict,
+    )

@@ -1,0 +1,124 @@
+"""DeepSpeed's ZeRO, with the buffers that it really allocates and transformers' "auto" bucket sizes."""
+
+from ..settings import Setup
+from ..shapes import Shape
+from ..units import BYTES
+from .optimizer import scratch_bytes, state_bytes
+from .placed import Placed, Timeline
+from .timeline import Walk
+from .weights import Weight, Weights
+
+# DeepSpeed's defaults, in parameters.
+REUSE_DISTANCE = 10**9  # stage 3 keeps a gathered weight that it needs again within this many others
+SUB_GROUP = 10**9  # stage 3 updates this many at a time
+
+
+def _flat(numel: int) -> Weights:
+    """ZeRO's optimizer sees one long fp32 vector: this rank's slice of all that trains."""
+    return Weights([(1, [Weight(1, numel, 4, trained=True)])])
+
+
+def _update_scratch(setup: Setup, numel: int) -> int:
+    return scratch_bytes(setup.optimizer, _flat(numel), on_gpu=bool(setup.gpu) and not setup.offload)
+
+
+def _slice(runs: list[tuple[int, list[Weight]]], wanted: int) -> tuple[int, int]:
+    """Take `wanted` parameters from the front. Returns those of every tensor touched, and the largest piece."""
+    touched = largest = 0
+    for times, run in runs:
+        size = sum(weight.numel for weight in run)
+        whole_runs = min(times, max(0, wanted - touched) // size) if size else 0
+        if whole_runs:
+            touched, largest = touched + whole_runs * size, max(largest, *(weight.numel for weight in run))
+        for weight in run if whole_runs < times else ():
+            if touched < wanted:
+                touched, largest = touched + weight.numel, max(largest, min(weight.numel, wanted - touched))
+    return touched, largest
+
+
+def zero_1_or_2(setup: Setup, shape: Shape, weights: Weights) -> Placed:
+    """The slices cut through tensors, so ranks differ. The fullest is the first or the last."""
+    ranks = [_zero_1_or_2_rank(setup, shape, weights, is_last) for is_last in (False, True)]
+    return max(ranks, key=lambda rank: max(moment.total for moment in rank.timeline))
+
+
+def _zero_1_or_2_rank(setup: Setup, shape: Shape, weights: Weights, is_last: bool) -> Placed:
+    trained, width, accumulates = weights.trained, BYTES[setup.dtype], setup.grad_accumulation > 1
+    share, largest, stays = -(-trained.numel // setup.n_gpus), trained.largest.n_bytes, not setup.offload
+    touched, piece = _slice(
+        [(times, run[::-1]) for times, run in trained.runs[::-1]] if is_last else trained.runs, share
+    )
+    own = touched * width * stays  # a rank keeps the whole gradient of every tensor that its slice touches
+    state = 4 * share + state_bytes(setup.optimizer, _flat(share))  # fp32 master weights, and their moments
+    bucket = shape.hidden**2 * width
+    timeline = Timeline(setup, weights.n_bytes, state * stays, 0 if stays else largest)
+
+    # Stage 1 lets all the gradients pile up. Stage 2 sends each one away as soon as it exists.
+    piles_up = setup.sharding == "zero1"
+    earlier = (trained.n_bytes if piles_up and stays else own) * accumulates
+    walk = Walk(setup, shape, keeps_gradients=piles_up and not (accumulates and stays))
+    for moment, depth in zip(walk.moments, walk.depths, strict=True):
+        is_backward = moment.phase == "backward"
+        has_begun = is_backward and not piles_up and depth <= (shape.layers if is_last else 0)
+        if has_begun and not is_last and touched <= sum(weight.numel for weight in trained.runs[0][1]):
+            has_begun = False  # this rank owns nothing but the embedding, whose gradient comes last
+        timeline.add(moment, gradients=earlier + own * has_begun, other=bucket * is_backward)
+    waiting = trained.n_bytes if piles_up else earlier + largest * (setup.method == "full")
+    # The gradient's norm is taken in float64, a tensor at a time.
+    timeline.note("backward", waiting + own, bucket + (0 if stays else max(largest, 8 * piece)))
+    if stays:
+        timeline.note("optimizer", own, 8 * piece)
+        flattened = share * width * (is_last or piece < share)
+        timeline.note("optimizer", own + 4 * share * (width != 4), flattened)
+        timeline.note("optimizer", 4 * share, _update_scratch(setup, share))
+
+    reductions = 1 if piles_up else setup.grad_accumulation
+    return timeline.done(
+        exchanged=(2 * reductions + 1)
+        * trained.n_bytes,  # all-reduce the gradients, then gather the new weights
+        host=state + share * (4 + width * (1 + accumulates)) + largest + _update_scratch(setup, share),
+        to_and_from_host=share * (4 + width + 2 * width * (reductions - 1)),
+    )
+
+
+def zero_3(setup: Setup, shape: Shape, weights: Weights) -> Placed:
+    n, trained, width, stays = setup.n_gpus, weights.trained, BYTES[setup.dtype], not setup.offload
+    share, largest = -(-trained.numel // n), trained.largest.numel
+    state = 4 * share + state_bytes(setup.optimizer, _flat(share))
+    shards, shard_gradients = weights.n_bytes // n, share * width
+    standing = shard_gradients * stays
+    timeline = Timeline(
+        setup, 0 if setup.offload == "all" else shards, state * stays, shape.hidden**2 * width
+    )
+
+    layer = sum(weight.n_bytes for weight in weights.runs[2][1])
+    table = shape.vocab * shape.hidden * width
+    # The last layers are needed again soon after the forward pass, so they stay gathered.
+    near = min(shape.layers, max(0, REUSE_DISTANCE / 2 - shape.vocab * shape.hidden) / shape.layer_parameters)
+    in_use = layer if setup.checkpointing else max(weight.n_bytes for weight in weights.runs[2][1])
+    walk = Walk(setup, shape, keeps_gradients=False)
+    for moment, depth in zip(walk.moments, walk.depths, strict=True):
+        in_layers = 0 < depth <= shape.layers
+        layers = round(layer * max(0, min(depth, shape.layers) - (shape.layers - near)))
+        gathered = max(layers, in_use * in_layers) + table * (shape.tied or not in_layers)
+        prefetched = round(0.9 * shape.hidden**2) * width
+        gathers = n > 1 or setup.offload == "all"  # one rank's shard is the whole weight
+        timeline.add(moment, gradients=standing, other=(gathered + prefetched) * gathers)
+
+    piece, group = -(-largest // n), min(share, SUB_GROUP)
+    if stays:
+        timeline.note("optimizer", standing, 8 * piece)  # the gradient's norm, in float64
+        timeline.note("optimizer", standing + 4 * group * (width != 4), group * width)
+        timeline.note("optimizer", standing + 4 * group, _update_scratch(setup, group))
+    else:
+        timeline.note("backward", largest * width, table * (n > 1) * (setup.method == "full") + 8 * piece)
+
+    kept = round(near * layer) + table * (1 + (not shape.tied))
+    offloaded = shards * (setup.offload == "all")
+    gathers_twice = max(0, weights.n_bytes - kept)
+    return timeline.done(
+        exchanged=setup.grad_accumulation * (weights.n_bytes + gathers_twice + trained.n_bytes),
+        host=state + 4 * share + shard_gradients + offloaded + _update_scratch(setup, group),
+        to_and_from_host=setup.grad_accumulation * (shard_gradients + 2 * offloaded) + share * (4 + width),
+        standing_gradients=standing,
+    )

@@ -1,0 +1,48 @@
+"""Which kernels a setup gets on its device. The formulas and the dry run both follow these rules."""
+
+from .settings import Setup
+
+LOSS_CHUNK = 256  # tokens whose logits exist at one time under loss="chunked"
+
+
+def attention_kernel(setup: Setup, masked: bool) -> str:
+    """The attention kernel that runs. `masked` says whether transformers hands it a mask."""
+    card = setup.card
+    if setup.attention != "sdpa":
+        return setup.attention
+    if card is None:
+        return "sdpa_flash_cpu"
+    if setup.compute_dtype == "bf16" and not card.has_bf16:
+        return "sdpa_math"
+    if card.has_flash_attention and setup.compute_dtype != "fp32" and not masked:
+        return "sdpa_flash"
+    return "sdpa_efficient"
+
+
+def must_expand_keys(setup: Setup) -> bool:
+    """The memory-efficient kernel wants a key for every head. Given fewer, SDPA silently runs the math kernel."""
+    return attention_kernel(setup, masked=False) == "sdpa_efficient"
+
+
+def cublas_workspace(setup: Setup) -> int:
+    """What PyTorch sets aside for cuBLAS: once for the forward thread and once for the backward thread."""
+    if setup.card is None:
+        return 0
+    return 2 * (32 * 2**20 if setup.card.capability == 9 else 8320 * 2**10)
+
+
+def cautions(setup: Setup) -> list[str]:
+    """What anyone about to run this setup should know, whichever instrument they asked."""
+    notes = []
+    card = setup.card
+    if setup.trains_fp16 and not setup.uses_zero:
+        notes.append(
+            "Trainable fp16 weights run unscaled and usually diverge. Keep them in fp32, with autocast."
+        )
+    if card and not card.has_bf16 and "bf16" in (setup.dtype, setup.autocast, setup.trainable_dtype):
+        notes.append(f"A {card.name} only emulates bf16: it is slow, and has no fused attention. Use fp16.")
+    if setup.sharding and setup.n_gpus == 1 and not setup.offload:
+        notes.append("One GPU has nobody to share with: without offload, sharding saves nothing.")
+    if setup.uses_zero and setup.trainable_dtype not in (None, setup.dtype):
+        notes.append("DeepSpeed casts the whole model to dtype, so trainable_dtype has no effect.")
+    return notes

@@ -1,0 +1,117 @@
+"""`Report`: the answer that all three instruments give."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+from .catalog import model_label
+from .settings import Setup
+from .units import size
+
+PARTS = ("weights", "gradients", "optimizer", "activations", "attention", "logits", "other")
+
+
+class Moment(NamedTuple):
+    """The live bytes, by part, at one point of a step."""
+
+    phase: str  # "forward", "backward" or "optimizer"
+    parts: dict[str, int]
+
+    @property
+    def total(self) -> int:
+        return sum(self.parts.values())
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Report:
+    """What one training step takes on one device. In a notebook it shows itself as a stacked bar."""
+
+    setup: Setup
+    source: str  # "measured", "recorded", "dry run" or "estimated"
+    device: str
+    timeline: tuple[Moment, ...]
+    trainable_parameters: int
+    kernel: str
+    warnings: tuple[str, ...] = ()
+    host_bytes: int | None = None
+    traffic_bytes: int | None = None
+    process_bytes: int | None = None
+    verdict: str | None = None
+    step_seconds: float | None = None
+    floor_seconds: float | None = None
+    losses: tuple[float, ...] | None = None
+
+    @property
+    def peak_bytes(self) -> int:
+        """The most bytes that live tensors hold at once."""
+        return self._peak.total
+
+    @property
+    def parts(self) -> dict[str, int]:
+        """The peak, split by part."""
+        return dict(self._peak.parts)
+
+    @property
+    def peak_phase(self) -> str:
+        return self._peak.phase
+
+    @property
+    def largest(self) -> dict[str, int]:
+        """Each part's own maximum. They fall at different times, so they add up to more than the peak."""
+        return {part: max(moment.parts[part] for moment in self.timeline) for part in PARTS}
+
+    @property
+    def _peak(self) -> Moment:
+        return max(self.timeline, key=lambda moment: moment.total)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as JSON can hold it."""
+        return {
+            **{name: getattr(self, name) for name in ("peak_bytes", "parts", "peak_phase", "largest")},
+            **vars(self),
+            "setup": self.setup.to_dict(),
+            "timeline": [moment._asdict() for moment in self.timeline],
+        }
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Report":
+        """The report that `to_dict` wrote."""
+        values = {field.name: stored[field.name] for field in fields(cls) if field.name in stored}
+        values = {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
+        values["setup"] = Setup(**stored["setup"])
+        values["timeline"] = tuple(Moment(**moment) for moment in stored["timeline"])
+        return cls(**values)
+
+    def __repr__(self) -> str:
+        setup, card = self.setup, self.setup.card
+        lines = [
+            f"{model_label(setup.model)}, {setup.method}, {setup.batch_size} x {setup.seq_len:,} tokens "
+            f"({self.source}, {self.device})",
+            *(f"  {part:<12}{size(n_bytes):>12}" for part, n_bytes in self.parts.items()),
+            f"  {'peak':<12}{size(self.peak_bytes):>12}  in the {self.peak_phase} phase",
+        ]
+        if card and self.process_bytes is not None:
+            lines.append(
+                f"  {'process':<12}{size(self.process_bytes):>12}  of {size(card.capacity_bytes)}: {self.verdict}"
+            )
+        if self.host_bytes is not None:
+            lines.append(f"  {'host RAM':<12}{size(self.host_bytes):>12}")
+        return "\n".join(lines + [f"Note: {warning}" for warning in self.warnings])
+
+    def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, Any], dict[str, Any]] | None:
+        try:
+            from .drawing.bars import report_bar
+        except ImportError:  # without matplotlib, Jupyter shows the text above
+            return None
+        data, metadata = report_bar(self)._repr_mimebundle_()
+        return {**data, "text/plain": repr(self)}, metadata
+
+
+def thinned(moments: Sequence[Moment], at_most: int = 300) -> tuple[Moment, ...]:
+    """A shorter timeline with the same peak, the same maximum of each part, and every change of phase."""
+    totals = [moment.total for moment in moments]
+    everywhere, stride = range(len(moments)), -(-len(moments) // at_most)
+    keep = {max(everywhere[start : start + stride], key=totals.__getitem__) for start in everywhere[::stride]}
+    keep |= {max(everywhere, key=lambda i: moments[i].parts[part]) for part in PARTS}
+    keep |= {j for i in everywhere[1:] if moments[i].phase != moments[i - 1].phase for j in (i - 1, i)}
+    return tuple(moments[i] for i in sorted(keep | {0, len(moments) - 1}))

@@ -1,0 +1,263 @@
+"""`Setup`: the description of one training step."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields
+from typing import TYPE_CHECKING, Any
+
+from .catalog import SMALL_MODEL
+from .errors import SetupError, did_you_mean
+from .gpus import Gpu, find_gpu
+
+_CHOICES: dict[str, tuple[str | None, ...]] = {
+    "method": ("lora", "full", "freeze"),
+    "dtype": ("fp32", "bf16", "fp16"),
+    "autocast": (None, "bf16", "fp16"),
+    "trainable_dtype": (None, "fp32", "bf16", "fp16"),
+    "quantization": (None, "int8", "nf4"),
+    "optimizer": ("adamw", "adamw_fused", "adamw_8bit", "paged_adamw_8bit", "adafactor", "sgd"),
+    "attention": ("sdpa", "eager", "sdpa_math", "flash_attention_2"),
+    "loss": ("standard", "chunked"),
+    "sharding": (None, "zero1", "zero2", "zero3", "fsdp"),
+    "offload": (None, "optimizer", "all"),
+}
+_COUNTS = ("layers", "trainable_layers", "lora_rank", "batch_size", "seq_len", "grad_accumulation", "n_gpus")
+_SWITCHES = ("double_quant", "prepare_kbit", "padded", "checkpointing", "keep_logits")
+_LARGEST_COUNT = 10**8  # far beyond any real run, and small enough for the arithmetic to stay finite
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Setup:
+    """One training step. `measure`, `dry_run` and `estimate` all take one; docs/reference.md lists the fields."""
+
+    model: str = SMALL_MODEL
+    layers: int | None = None
+    gpu: str | Gpu | None = None
+
+    method: str = "lora"
+    trainable_layers: int | None = None
+    lora_rank: int = 8
+    lora_targets: str | Sequence[str] = "all-linear"
+    lora_dropout: float = 0.0
+    modules_to_save: Sequence[str] = ()
+
+    dtype: str = "fp32"
+    autocast: str | None = None
+    trainable_dtype: str | None = None
+    quantization: str | None = None
+    double_quant: bool = False
+    prepare_kbit: bool = False
+    optimizer: str = "adamw"
+
+    batch_size: int = 1
+    seq_len: int = 512
+    grad_accumulation: int = 1
+    padded: bool = False
+    attention: str = "sdpa"
+    checkpointing: bool = False
+    loss: str = "standard"
+    keep_logits: bool = False
+
+    n_gpus: int = 1
+    sharding: str | None = None
+    offload: str | None = None
+
+    if not TYPE_CHECKING:  # type checkers keep the signature that the dataclass writes
+
+        def __new__(cls, *values: object, **settings: object) -> "Setup":
+            if values:
+                raise SetupError(f"Setup takes keywords only, as in Setup(model={values[0]!r}).")
+            names = [field.name for field in fields(cls)]
+            for name in settings.keys() - names:
+                raise SetupError(
+                    f"Setup has no field {name!r}.{did_you_mean(name, names)} The fields are {', '.join(names)}."
+                )
+            return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for name, value in _tidied(self).items():
+            object.__setattr__(self, name, value)
+        _check_values(self)
+        for is_wrong, message in _combinations(self):
+            if is_wrong:
+                raise SetupError(message)
+
+    def replace(self, **changes: Any) -> "Setup":
+        """A copy with some fields changed."""
+        return Setup(**{**vars(self), **changes})
+
+    def to_dict(self) -> dict[str, Any]:
+        """Keywords for `Setup`, as JSON can hold them."""
+        return {name: list(v) if isinstance(v, tuple) else v for name, v in asdict(self).items()}
+
+    def __repr__(self) -> str:
+        shown = [f.name for f in fields(self) if f.name == "model" or getattr(self, f.name) != f.default]
+        return f"Setup({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+
+    @property
+    def card(self) -> Gpu | None:
+        """The GPU's specification, or `None` on the CPU."""
+        return find_gpu(self.gpu) if isinstance(self.gpu, str) else self.gpu
+
+    @property
+    def tokens(self) -> int:
+        """Tokens in one micro-batch on one device."""
+        return self.batch_size * self.seq_len
+
+    @property
+    def uses_zero(self) -> bool:
+        return self.sharding in ("zero1", "zero2", "zero3")
+
+    @property
+    def is_distributed(self) -> bool:
+        return self.n_gpus > 1 or self.sharding is not None
+
+    @property
+    def frozen_dtype(self) -> str:
+        """The type of weights that are neither trained nor quantized."""
+        return "fp32" if self.prepare_kbit else self.dtype
+
+    @property
+    def trained_dtype(self) -> str:
+        """The type of the adapters under LoRA, and of the trained weights otherwise."""
+        if self.uses_zero:  # DeepSpeed casts the whole model, and keeps its own fp32 copy
+            return self.dtype
+        return self.trainable_dtype or ("fp32" if self.method == "lora" else self.dtype)
+
+    @property
+    def saved_modules_dtype(self) -> str:
+        """The type of the trained copies of `modules_to_save`, which peft does not upcast."""
+        return self.dtype if self.uses_zero else self.trainable_dtype or self.frozen_dtype
+
+    @property
+    def trains_fp16(self) -> bool:
+        return self.trained_dtype == "fp16" or (
+            bool(self.modules_to_save) and self.saved_modules_dtype == "fp16"
+        )
+
+    @property
+    def compute_dtype(self) -> str:
+        """The type that the large matrix products run in."""
+        return self.autocast or (self.trained_dtype if self.method == "full" else self.frozen_dtype)
+
+    def trained_layers(self, layers: int) -> int:
+        """How many of a model's last layers hold trained weights."""
+        return self.trainable_layers or (min(2, layers) if self.method == "freeze" else layers)
+
+
+def require_setup(value: object) -> None:
+    if not isinstance(value, Setup):
+        raise SetupError(
+            f"Expected a Setup, not a {type(value).__name__}. Build one with Setup(model=..., ...)."
+        )
+
+
+def _tidied(setup: Setup) -> dict[str, Any]:
+    """One spelling for each value, so that equal setups compare and hash equal."""
+    tidy: dict[str, Any] = {}
+    given: dict[str, Any] = vars(setup)
+    if isinstance(given["model"], os.PathLike):
+        tidy["model"] = os.fspath(given["model"])
+    if isinstance(given["gpu"], str):
+        tidy["gpu"] = find_gpu(given["gpu"]).name
+    elif isinstance(given["gpu"], dict) and given["gpu"].keys() == {f.name for f in fields(Gpu)}:
+        tidy["gpu"] = Gpu(**given["gpu"])  # as `to_dict` wrote it
+    for name in ("lora_targets", "modules_to_save"):
+        if isinstance(given[name], list | set):
+            tidy[name] = tuple(sorted(given[name], key=str) if isinstance(given[name], set) else given[name])
+    if given["modules_to_save"] is None:
+        tidy["modules_to_save"] = ()
+    for name in _COUNTS:  # numpy's integers, from a loop over np.arange
+        if hasattr(given[name], "__index__") and not isinstance(given[name], bool):
+            tidy[name] = int(given[name])
+    return tidy
+
+
+def _check_values(setup: Setup) -> None:
+    def require(is_right: bool, name: str, wanted: str) -> None:
+        if not is_right:
+            raise SetupError(f"{name}={getattr(setup, name)!r} is not valid. {wanted}")
+
+    def are_names(value: object) -> bool:
+        return isinstance(value, tuple) and all(isinstance(name, str) and name for name in value)
+
+    for name, choices in _CHOICES.items():
+        if (value := getattr(setup, name)) not in choices:
+            spelling = str(value).removeprefix("torch.").replace("bfloat", "bf").replace("float", "fp")
+            hint = did_you_mean(spelling, filter(None, choices))
+            require(False, name, f"Use one of {', '.join(map(repr, choices))}.{hint}")
+    for name in _COUNTS:
+        value, least = (
+            getattr(setup, name),
+            2 if name == "seq_len" else 1,
+        )  # a token to read and one to predict
+        if value is not None or not name.endswith("layers"):
+            is_right = type(value) is int and least <= value <= _LARGEST_COUNT
+            require(is_right, name, f"Use a whole number from {least} to {_LARGEST_COUNT:,}.")
+    for name in _SWITCHES:
+        require(isinstance(getattr(setup, name), bool), name, "Use True or False.")
+    require(
+        isinstance(setup.model, str) and bool(setup.model.strip()),
+        "model",
+        "Use a catalogue name, a hub id, a folder or a config.json.",
+    )
+    require(isinstance(setup.gpu, str | Gpu | None), "gpu", "Use a name such as 'T4', this_gpu(), or None.")
+    require(
+        isinstance(setup.lora_dropout, int | float) and 0 <= setup.lora_dropout < 1,
+        "lora_dropout",
+        "Use a number from 0 up to, but not including, 1.",
+    )
+    require(
+        setup.lora_targets == "all-linear" or (are_names(setup.lora_targets) and bool(setup.lora_targets)),
+        "lora_targets",
+        "Use 'all-linear', or a list of names such as ['q_proj', 'v_proj'].",
+    )
+    require(are_names(setup.modules_to_save), "modules_to_save", "Use a list of names such as ['lm_head'].")
+
+
+def _combinations(s: Setup) -> list[tuple[object, str]]:
+    """Each way in which valid values clash, and what to tell the learner."""
+    not_lora, flash = s.method != "lora", s.attention == "flash_attention_2"
+    trained_beside_frozen = s.method == "freeze" or s.modules_to_save
+    return [
+        (
+            s.quantization and not_lora,
+            "Quantized weights cannot be trained. Use method='lora' or quantization=None.",
+        ),
+        (
+            s.double_quant and s.quantization != "nf4",
+            "double_quant needs quantization='nf4'. Set that, or drop it.",
+        ),
+        (s.prepare_kbit and not_lora, "prepare_kbit freezes every weight. Use method='lora', or drop it."),
+        (s.modules_to_save and not_lora, "modules_to_save adds to LoRA. Use method='lora', or drop it."),
+        (
+            s.trainable_layers and s.method == "full",
+            "method='full' trains every layer. Use method='freeze' with trainable_layers, or drop it.",
+        ),
+        (
+            s.offload and not s.sharding,
+            "offload needs sharding. Add sharding='zero2' or 'zero3' (one GPU will do).",
+        ),
+        (
+            s.offload == "all" and s.sharding not in ("zero3", "fsdp"),
+            "offload='all' moves the weights, so it needs sharding='zero3' or 'fsdp'. Or use offload='optimizer'.",
+        ),
+        (
+            s.autocast == "fp16" and s.trains_fp16 and not s.uses_zero,
+            "autocast='fp16' uses a gradient scaler, which rejects trainable fp16 weights. "
+            "Set trainable_dtype='fp32', or load with dtype='fp32'.",
+        ),
+        (
+            trained_beside_frozen and s.saved_modules_dtype != s.frozen_dtype and not s.autocast,
+            f"Trained {s.trainable_dtype} modules cannot multiply {s.frozen_dtype} activations. "
+            "Set autocast='bf16' or 'fp16', or drop trainable_dtype.",
+        ),
+        (
+            flash and s.compute_dtype == "fp32",
+            "FlashAttention-2 computes in 16 bits only. Set dtype or autocast to 'bf16', or use attention='sdpa'.",
+        ),
+        (
+            flash and s.card and not s.card.has_flash_attention,
+            f"FlashAttention-2 does not run on a {s.gpu}. Use attention='sdpa', which has a fused kernel there.",
+        ),
+    ]
