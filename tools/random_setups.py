@@ -18,9 +18,7 @@ def random_setups(seed: int, layers: tuple[int | None, ...]) -> Iterator[Setup]:
         last = rng.randint(1, model_shape(model, depth).layers)
         lora = {
             "lora_rank": pick([4, 8, 16, 64, 256]),
-            "lora_targets": pick(
-                ["all-linear", ["q_proj", "v_proj"], rng.sample(PROJECTIONS, rng.randint(1, 5))]
-            ),
+            "lora_targets": pick(["all-linear", ["q_proj", "v_proj"], rng.sample(PROJECTIONS, rng.randint(1, 5))]),
             "lora_dropout": pick([0.0, 0.0, 0.05]),
             "modules_to_save": pick([[], [], [], [], ["lm_head"], ["embed_tokens", "lm_head"], ["norm"]]),
             "quantization": (quantization := pick([None, None, "nf4", "nf4", "int8"])),
@@ -35,9 +33,7 @@ def random_setups(seed: int, layers: tuple[int | None, ...]) -> Iterator[Setup]:
                 dtype=pick(["fp32", "bf16", "bf16", "fp16"]),
                 autocast=pick([None, None, "bf16", "fp16"]),
                 trainable_dtype=pick([None, None, None, "fp32", "bf16"]),
-                optimizer=pick(
-                    ["adamw", "adamw_fused", "adamw_8bit", "paged_adamw_8bit", "adafactor", "sgd"]
-                ),
+                optimizer=pick(["adamw", "adamw_fused", "adamw_8bit", "paged_adamw_8bit", "adafactor", "sgd"]),
                 batch_size=pick([1, 1, 2, 4, 8]),
                 seq_len=pick([128, 300, 512, 1024, 2048, 4096, 8192, 32768]),
                 grad_accumulation=pick([1, 1, 4]),

@@ -22,6 +22,7 @@ class Gpu:
     memory_gb_per_s: float | None = None
     pcie_gb_per_s: float | None = None  # one way
     nvlink_gb_per_s: float | None = None  # one way
+    is_low_power: bool = False
 
     @property
     def has_bf16(self) -> bool:

@@ -36,9 +36,7 @@ def cautions(setup: Setup) -> list[str]:
     notes = []
     card = setup.card
     if setup.trains_fp16 and not setup.uses_zero:
-        notes.append(
-            "Trainable fp16 weights run unscaled and usually diverge. Keep them in fp32, with autocast."
-        )
+        notes.append("Trainable fp16 weights run unscaled and usually diverge. Keep them in fp32, with autocast.")
     if card and not card.has_bf16 and "bf16" in (setup.dtype, setup.autocast, setup.trainable_dtype):
         notes.append(f"A {card.name} only emulates bf16: it is slow, and has no fused attention. Use fp16.")
     if setup.sharding and setup.n_gpus == 1 and not setup.offload:

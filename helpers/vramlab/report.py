@@ -9,6 +9,7 @@ from .settings import Setup
 from .units import size
 
 PARTS = ("weights", "gradients", "optimizer", "activations", "attention", "logits", "other")
+TIME_SPREAD = 1.5  # a predicted time is good to about this factor, either way
 
 
 class Moment(NamedTuple):
@@ -61,13 +62,36 @@ class Report:
         return {part: max(moment.parts[part] for moment in self.timeline) for part in PARTS}
 
     @property
+    def between_steps(self) -> dict[str, int]:
+        """What stays on the device when the step is over, by part."""
+        return dict(self.timeline[-1].parts)
+
+    @property
+    def step_seconds_range(self) -> tuple[float, float] | None:
+        """Where a healthy run's time usually falls. A measured time has no range."""
+        if self.step_seconds is None or self.floor_seconds is None or self.source in ("measured", "recorded"):
+            return None
+        return max(self.floor_seconds, self.step_seconds / TIME_SPREAD), self.step_seconds * TIME_SPREAD
+
+    @property
+    def tokens_per_second(self) -> float | None:
+        """Over all devices."""
+        setup = self.setup
+        return setup.tokens * setup.grad_accumulation * setup.n_gpus / self.step_seconds if self.step_seconds else None
+
+    def epoch_hours(self, rows: int) -> float | None:
+        """Hours for one pass over `rows` rows that are all `seq_len` tokens long."""
+        return rows * self.setup.seq_len / self.tokens_per_second / 3600 if self.tokens_per_second else None
+
+    @property
     def _peak(self) -> Moment:
         return max(self.timeline, key=lambda moment: moment.total)
 
     def to_dict(self) -> dict[str, Any]:
         """The report as JSON can hold it."""
+        derived = ("peak_bytes", "parts", "peak_phase", "largest", "step_seconds_range", "tokens_per_second")
         return {
-            **{name: getattr(self, name) for name in ("peak_bytes", "parts", "peak_phase", "largest")},
+            **{name: getattr(self, name) for name in derived},
             **vars(self),
             "setup": self.setup.to_dict(),
             "timeline": [moment._asdict() for moment in self.timeline],
@@ -96,6 +120,13 @@ class Report:
             )
         if self.host_bytes is not None:
             lines.append(f"  {'host RAM':<12}{size(self.host_bytes):>12}")
+        if self.step_seconds and self.tokens_per_second:
+            pace = f"{self.tokens_per_second:,.0f} tokens a second"
+            if usual := self.step_seconds_range:
+                pace = f"estimated, usually {usual[0]:.2f} to {usual[1]:.2f} s; {pace}"
+            lines.append(f"  {'step':<12}{self.step_seconds:>10.2f} s  {pace}")
+        if self.floor_seconds:
+            lines.append(f"  {'floor':<12}{self.floor_seconds:>10.2f} s  the hardware's limit")
         return "\n".join(lines + [f"Note: {warning}" for warning in self.warnings])
 
     def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, Any], dict[str, Any]] | None:

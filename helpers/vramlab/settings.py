@@ -131,9 +131,7 @@ class Setup:
 
     @property
     def trains_fp16(self) -> bool:
-        return self.trained_dtype == "fp16" or (
-            bool(self.modules_to_save) and self.saved_modules_dtype == "fp16"
-        )
+        return self.trained_dtype == "fp16" or (bool(self.modules_to_save) and self.saved_modules_dtype == "fp16")
 
     @property
     def compute_dtype(self) -> str:
@@ -147,9 +145,7 @@ class Setup:
 
 def require_setup(value: object) -> None:
     if not isinstance(value, Setup):
-        raise SetupError(
-            f"Expected a Setup, not a {type(value).__name__}. Build one with Setup(model=..., ...)."
-        )
+        raise SetupError(f"Expected a Setup, not a {type(value).__name__}. Build one with Setup(model=..., ...).")
 
 
 def _tidied(setup: Setup) -> dict[str, Any]:

@@ -85,9 +85,7 @@ def model_shape(model: str, layers: int | None = None) -> Shape:
     def count(key: str, default: int | None = None) -> int:
         value = default if config.get(key) is None else config[key]
         if type(value) is not int or value < 1:
-            raise SetupError(
-                f"The config of {model!r} needs {key!r} as a positive whole number, not {value!r}."
-            )
+            raise SetupError(f"The config of {model!r} needs {key!r} as a positive whole number, not {value!r}.")
         return value
 
     family = config["model_type"]

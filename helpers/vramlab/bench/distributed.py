@@ -69,9 +69,7 @@ class ZeroTraining(_OnRanks):
         # Left on, DeepSpeed compiles this optional CPU extension for over a minute.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
         config = zero_config(setup, model.config.hidden_size)
-        self.module, self.zero, _, _ = deepspeed.initialize(
-            model=self.module, optimizer=self.optimizer, config=config
-        )
+        self.module, self.zero, _, _ = deepspeed.initialize(model=self.module, optimizer=self.optimizer, config=config)
         self.is_last = False
 
     def forward(self, batch: Batch, is_last: bool) -> tuple[torch.Tensor, torch.Tensor | None]:
@@ -101,11 +99,12 @@ class ZeroTraining(_OnRanks):
         shards = list(tensors_in([getattr(p, "ds_tensor", None) for p in self.model.parameters()]))
         masters = buffers("single_partition_of_fp32_groups", "fp32_partitioned_groups_flat")
         meter.label(weight_tensors(self.model), "weights")
-        meter.label(shards, HOST if self.setup.offload == "all" else "weights")
         meter.label(buffers("grads_in_partition", "averaged_gradients", "all_grad_tensors"), "gradients")
         meter.label(buffers("grad_partitions_flat_buffer"), unless_offloaded("gradients"))
         meter.label(tensors_in([master.grad for master in masters]), unless_offloaded("gradients"))
         meter.label([*masters, *tensors_in(self.optimizer.state)], unless_offloaded("optimizer"))
+        # After the masters, because in fp32 stage 3 uses the shards themselves as its masters.
+        meter.label(shards, HOST if self.setup.offload == "all" else "weights")
         on_host = ("accumulated_grads_in_cpu", "param_buffer_of_bit16_for_cpu_offload_groups")
         meter.label(buffers(*on_host, "temp_grad_buffer_for_cpu_offload"), HOST)
 

@@ -1,6 +1,6 @@
 """`dry_run`: the real training step, on tensors that have shapes but no data."""
 
-import gc
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -8,7 +8,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from ..catalog import model_label
 from ..errors import Unsupported, VramLabError
-from ..formulas import predicted_report
+from ..formulas import estimate, predicted_report
 from ..kernels import attention_kernel, cublas_workspace
 from ..report import Report, thinned
 from ..settings import Setup, require_setup
@@ -28,7 +28,7 @@ def dry_run(setup: Setup) -> Report:
         )
     try:
         with quiet(), progress_bar(f"Dry run of {model_label(setup.model)}", total=2) as bar:
-            return _run(setup, bar)
+            return _with_time(_run(setup, bar))
     except VramLabError:
         raise
     except Exception as error:  # a model's own code can fail in any way on tensors without values
@@ -38,8 +38,15 @@ def dry_run(setup: Setup) -> Report:
             "Some models need attention='eager'. Code that reads its tensors' values, as a router of experts "
             "may, cannot run without data: use measure with layers=1 or 2."
         ) from error
-    finally:
-        gc.collect()
+
+
+def _with_time(report: Report) -> Report:
+    """Fake tensors take no time, so the seconds are the formulas', where those cover the model."""
+    try:
+        timed = estimate(report.setup)
+    except Unsupported:
+        return report
+    return replace(report, step_seconds=timed.step_seconds, floor_seconds=timed.floor_seconds)
 
 
 def _run(setup: Setup, bar: Any) -> Report:
@@ -60,9 +67,7 @@ def _run(setup: Setup, bar: Any) -> Report:
         training.metered_step(meter)
     timeline = thinned(meter.timeline()[0])
     kernel = attention_kernel(setup, masked=any(moment.parts["attention"] for moment in timeline))
-    return predicted_report(
-        setup, "dry run", timeline, training.trainable_parameters, kernel, stand_ins.notes(setup)
-    )
+    return predicted_report(setup, "dry run", timeline, training.trainable_parameters, kernel, stand_ins.notes(setup))
 
 
 def _make_fake(model: torch.nn.Module, setup: Setup) -> None:

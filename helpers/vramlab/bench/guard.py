@@ -51,15 +51,9 @@ def admit(setup: Setup) -> Path | None:
             "anywhere, and dry_run(setup) stands in for this one."
         )
     if setup.quantization and setup.uses_zero:
-        raise Unsupported(
-            "measure does not run quantized weights under ZeRO. Use estimate, or drop one of them."
-        )
-    if (setup.quantization or setup.optimizer.endswith("8bit")) and not importlib.util.find_spec(
-        "bitsandbytes"
-    ):
-        raise Unsupported(
-            "This setup needs bitsandbytes. Run `pip install bitsandbytes`, or use estimate(setup)."
-        )
+        raise Unsupported("measure does not run quantized weights under ZeRO. Use estimate, or drop one of them.")
+    if (setup.quantization or setup.optimizer.endswith("8bit")) and not importlib.util.find_spec("bitsandbytes"):
+        raise Unsupported("This setup needs bitsandbytes. Run `pip install bitsandbytes`, or use estimate(setup).")
 
     prediction = predict(setup if on_cuda else setup.replace(gpu=None))
     with quiet(), torch.device("meta"):
@@ -79,8 +73,6 @@ def _ram_needed(setup: Setup, prediction: Report, loaded: int, on_cuda: bool) ->
         if setup.optimizer.endswith("8bit"):
             # On the CPU bitsandbytes unpacks a tensor's state to update it: about twelve fp32 copies.
             with quiet(), torch.device("meta"):
-                trained = [
-                    p for p in make_trainable(empty_model(setup), setup).parameters() if p.requires_grad
-                ]
+                trained = [p for p in make_trainable(empty_model(setup), setup).parameters() if p.requires_grad]
             tensors += 12 * 4 * max(parameter.numel() for parameter in trained)
     return setup.n_gpus * round(tensors * _RAM_MARGIN + setup.is_distributed * _RAM_FOR_A_PROCESS)

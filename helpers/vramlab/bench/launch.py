@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -15,7 +16,6 @@ import torch
 from ..errors import OutOfMemory, Unsupported
 from ..report import Report
 from ..settings import Setup
-from .chatter import progress_bar
 
 
 class RanksOutOfMemory(OutOfMemory):
@@ -30,18 +30,13 @@ def is_available() -> bool:
     return sys.platform == "linux" and importlib.util.find_spec("deepspeed") is not None
 
 
-def run(jobs: list[tuple[Setup, Path | None]], device: str, timed: bool) -> list[Report]:
+def run(jobs: list[tuple[Setup, Path | None]], device: str, timed: bool, advance: Callable[[], object]) -> list[Report]:
     """Measure setups that have the same `n_gpus`. Each report is that of the fullest rank."""
     n_ranks, reports = jobs[0][0].n_gpus, list[Report]()
-    order = [
-        {"setup": setup.to_dict(), "weights": weights and str(weights.resolve())} for setup, weights in jobs
-    ]
+    order = [{"setup": setup.to_dict(), "weights": weights and str(weights.resolve())} for setup, weights in jobs]
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="vramlab-")))
-        (folder / "order.json").write_text(
-            json.dumps({"jobs": order, "device": device, "timed": timed}), "utf-8"
-        )
-        bar = cleanup.enter_context(progress_bar(f"Training in {n_ranks} process(es)", total=len(jobs)))
+        (folder / "order.json").write_text(json.dumps({"jobs": order, "device": device, "timed": timed}), "utf-8")
         ranks = []
         for rank in range(n_ranks):
             process = subprocess.Popen(
@@ -61,18 +56,15 @@ def run(jobs: list[tuple[Setup, Path | None]], device: str, timed: bool) -> list
             answers = [json.loads(file.read_text(encoding="utf-8")) for file in files if file.exists()]
             for failure in (answer for answer in answers if "error" in answer):
                 if failure["out_of_memory"]:
-                    raise RanksOutOfMemory(
-                        f"{failure['error']} Use estimate(setup) to find what fits.", reports
-                    )
+                    raise RanksOutOfMemory(f"{failure['error']} Use estimate(setup) to find what fits.", reports)
                 raise Unsupported(failure["error"])
             if len(answers) == n_ranks:
                 reports.append(max(map(Report.from_dict, answers), key=lambda report: report.peak_bytes))
-                bar.update()
+                advance()
             elif lost := [rank for rank in ended if not files[rank].exists()]:
                 raise _crash(ranks[lost[0]].returncode, folder / f"log-{lost[0]}")
             else:
                 time.sleep(0.1)
-                bar.refresh()
     return reports
 
 
@@ -95,10 +87,6 @@ def _environment(rank: int, n_ranks: int, device: str) -> dict[str, str]:
 
 def _crash(exit_code: int, log: Path) -> Unsupported:
     if exit_code == -9:
-        return Unsupported(
-            "A rank was killed, most likely for lack of RAM. Lower layers=, seq_len= or n_gpus=."
-        )
+        return Unsupported("A rank was killed, most likely for lack of RAM. Lower layers=, seq_len= or n_gpus=.")
     last_words = "\n".join(log.read_text(encoding="utf-8", errors="replace").strip().splitlines()[-6:])
-    return Unsupported(
-        f"A rank could not run this setup here; estimate(setup) still can. It said:\n{last_words}"
-    )
+    return Unsupported(f"A rank could not run this setup here; estimate(setup) still can. It said:\n{last_words}")

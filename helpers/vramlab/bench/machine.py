@@ -19,9 +19,7 @@ def this_gpu() -> Gpu | None:
     try:
         return replace(find_gpu(found.name), capacity_bytes=found.total_memory)
     except SetupError:
-        return Gpu(
-            name=found.name, capacity_bytes=found.total_memory, capability=found.major + found.minor / 10
-        )
+        return Gpu(name=found.name, capacity_bytes=found.total_memory, capability=found.major + found.minor / 10)
 
 
 def free_ram() -> int:

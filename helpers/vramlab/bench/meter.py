@@ -104,8 +104,8 @@ class Meter(TorchDispatchMode):
         shape = tensor.shape
         if self.on_host:
             return HOST
-        if self.phase == "optimizer" or (operator == "empty" and len(shape) == 1):
-            return "other"  # the optimizer's temporaries, and flat buffers for sending or gathering
+        if self.phase == "optimizer" or (len(shape) == 1 and (operator == "empty" or self.phase == "backward")):
+            return "other"  # the optimizer's temporaries, and flat buffers for sending, gathering or taking a norm
         made_from = {block.part for source in tensors_in(args) if (block := self._block(source))}
         is_lookup = operator == "embedding"
         if made_from and made_from <= {"weights", "other", HOST} and not is_lookup:

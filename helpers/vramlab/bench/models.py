@@ -25,13 +25,8 @@ def load_config(setup: Setup) -> Any:
             "comes with a model. Use a model of a similar shape, such as one from model_names()."
         )
     if values.get("quantization_config"):
-        raise Unsupported(
-            f"{name} is already quantized. Name the original model, and set quantization='nf4'."
-        )
-    if (
-        transformers.CONFIG_MAPPING[kind] not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-        or "vision_config" in values
-    ):
+        raise Unsupported(f"{name} is already quantized. Name the original model, and set quantization='nf4'.")
+    if transformers.CONFIG_MAPPING[kind] not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or "vision_config" in values:
         raise Unsupported(f"{name} ({kind!r}) is not a text-only decoder, the one kind that VRAM Lab trains.")
     try:
         config = transformers.CONFIG_MAPPING[kind].from_dict(values)
@@ -50,9 +45,7 @@ def load_config(setup: Setup) -> Any:
 def weights_folder(model: str, download: bool = True) -> Path | None:
     """The folder that holds a model's weights, fetched if need be. `None` when there is only a config."""
     if (config := local_config(model)) and config.is_file():
-        has_weights = any(config.parent.glob("model*.safetensors")) or any(
-            config.parent.glob("pytorch_model*.bin")
-        )
+        has_weights = any(config.parent.glob("model*.safetensors")) or any(config.parent.glob("pytorch_model*.bin"))
         return config.parent if has_weights else None
     name, files = hub_id(model), ["config.json", "model*.safetensors", "model.safetensors.index.json"]
     try:
@@ -90,7 +83,8 @@ def empty_model(setup: Setup) -> Any:
 
 def real_model(setup: Setup, folder: Path | None, device: torch.device) -> Any:
     """The model as `from_pretrained` loads it, from `folder` or else with random weights."""
-    config = load_config(setup)
+    # The catalogue knows only a model's shape. Trained weights need the rest of their own config too.
+    config = load_config(setup.replace(model=folder) if folder and (folder / "config.json").exists() else setup)
     options: dict[str, Any] = {} if folder else {"state_dict": empty_model(setup).state_dict()}
     if setup.quantization:
         options["quantization_config"] = transformers.BitsAndBytesConfig(

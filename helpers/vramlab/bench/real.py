@@ -24,7 +24,8 @@ def measure(setup: Setup, *, timed: bool = True) -> Report:
     """
     folder = admit(setup)
     if setup.is_distributed:
-        return _on_ranks([(setup, folder)], timed)[0]
+        with progress_bar("Starting the ranks and measuring", total=1) as bar:
+            return _on_ranks([(setup, folder)], timed, bar.update)[0]
     with progress_bar(f"Measuring {model_label(setup.model)}", total=3 + timed) as bar:
         return _in_this_process(setup, folder, timed, bar.update)
 
@@ -39,9 +40,7 @@ def sweep(setups: Iterable[Setup], *, timed: bool = False) -> list[Report]:
             try:
                 folder = admit(setup)
                 if setup.is_distributed:  # starting ranks is slow, so these share a launch
-                    launches.setdefault((setup.n_gpus, device_for(setup) == "cuda"), []).append(
-                        (setup, folder)
-                    )
+                    launches.setdefault((setup.n_gpus, device_for(setup) == "cuda"), []).append((setup, folder))
                     continue
                 reports[setup] = _in_this_process(setup, folder, timed, lambda: None)
             except (TooBig, OutOfMemory) as error:
@@ -50,12 +49,11 @@ def sweep(setups: Iterable[Setup], *, timed: bool = False) -> list[Report]:
         for jobs in launches.values():
             while jobs:
                 try:
-                    done = _on_ranks(jobs, timed)
+                    done = _on_ranks(jobs, timed, bar.update)
                 except launch.RanksOutOfMemory as error:
                     done = [*error.finished, _did_not_fit(jobs[len(error.finished)][0], error)]
                 reports.update((setup, report) for (setup, _), report in zip(jobs, done, strict=False))
                 jobs = jobs[len(done) :]
-                bar.update(len(done))
     return [reports[setup] for setup in setups]
 
 
@@ -64,10 +62,10 @@ def _did_not_fit(setup: Setup, error: Exception) -> Report:
     return replace(prediction, verdict="oom", warnings=(str(error), *prediction.warnings))
 
 
-def _on_ranks(jobs: list[tuple[Setup, Path | None]], timed: bool) -> list[Report]:
+def _on_ranks(jobs: list[tuple[Setup, Path | None]], timed: bool, advance: Callable[[], object]) -> list[Report]:
     if not launch.is_available():
         return [recorded.find(setup) for setup, _ in jobs]
-    return launch.run(jobs, device_for(jobs[0][0]), timed)
+    return launch.run(jobs, device_for(jobs[0][0]), timed, advance)
 
 
 def _in_this_process(setup: Setup, folder: Path | None, timed: bool, advance: Callable[[], object]) -> Report:

@@ -26,11 +26,10 @@ def train_and_report(
     rank: int = 0,
 ) -> Report:
     on_cuda = device.type == "cuda"
-    release_memory()
+    if on_cuda or setup.is_distributed:  # a rank's last job may still be in memory
+        release_memory()
     held_by_others = torch.cuda.memory_allocated() if on_cuda else 0
-    torch.default_generator.manual_seed(
-        0
-    )  # adapters start from the same values in every run, and on every rank
+    torch.default_generator.manual_seed(0)  # adapters start from the same values in every run, and on every rank
     model = make_trainable(real_model(setup, folder, device), setup)
     advance()
 
@@ -105,8 +104,7 @@ def _device_name(setup: Setup, on_cuda: bool) -> str:
 def _notes(setup: Setup, folder: Path | None, on_cuda: bool) -> list[str]:
     notes = {
         "The weights are random: bytes and time are real, the loss means nothing.": folder is None,
-        f"This machine has fewer than {setup.n_gpus} GPUs, so the ranks ran on the CPU.": setup.gpu
-        and not on_cuda,
+        f"This machine has fewer than {setup.n_gpus} GPUs, so the ranks ran on the CPU.": setup.gpu and not on_cuda,
         "On the CPU every buffer is in RAM: the bytes are measured, device or host is read from each one's role.": (
             setup.offload and not on_cuda
         ),

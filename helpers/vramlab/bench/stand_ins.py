@@ -44,17 +44,13 @@ def installed(setup: Setup) -> Iterator[None]:
     """Inside this block, fake tensors take the path that real ones take on the setup's device."""
     with ExitStack() as stack:
         # Unable to read fake positions, transformers would assume packed rows and build a mask.
-        stack.enter_context(
-            patch.object(masking_utils, "find_packed_sequence_indices", lambda positions: None)
-        )
+        stack.enter_context(patch.object(masking_utils, "find_packed_sequence_indices", lambda positions: None))
         if setup.gpu is not None:
             is_autocast_enabled = torch.is_autocast_enabled
             stack.enter_context(patch.object(F, "dropout", _cuda_dropout))
             stack.enter_context(patch.object(F, "softmax", _cuda_softmax))
             # Asked with no device, this means CUDA. peft asks it before casting an adapter's input.
-            stack.enter_context(
-                patch("torch.is_autocast_enabled", lambda device="cpu": is_autocast_enabled(device))
-            )
+            stack.enter_context(patch("torch.is_autocast_enabled", lambda device="cpu": is_autocast_enabled(device)))
         if setup.attention == "flash_attention_2":
             stack.enter_context(_as_sdpa(masking_utils.ALL_MASK_ATTENTION_FUNCTIONS, lambda *_, **__: None))
             stack.enter_context(_as_sdpa(modeling_utils.ALL_ATTENTION_FUNCTIONS, _flash_attention_2))
@@ -77,9 +73,7 @@ def _flash_attention_2(module: Any, query: Any, key: Any, value: Any, *_: Any, *
     return output.transpose(1, 2).contiguous(), None
 
 
-def _cuda_dropout(
-    x: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
-) -> torch.Tensor:
+def _cuda_dropout(x: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> torch.Tensor:
     """CUDA keeps a mask of one byte a number; the CPU keeps one as wide as the input."""
     return torch.native_dropout(x, p, True)[0] if training and p else x
 
@@ -134,9 +128,7 @@ def pack_4bit(layer: Any, double_quant: bool) -> None:
     blocks = -(-shape.numel() // 64)
     scales: dict[str, Any] = {"absmax": torch.empty(blocks)}
     if double_quant:
-        inner = QuantState(
-            torch.empty(-(-blocks // 256)), code=torch.empty(256), blocksize=256, dtype=torch.float32
-        )
+        inner = QuantState(torch.empty(-(-blocks // 256)), code=torch.empty(256), blocksize=256, dtype=torch.float32)
         scales = {
             "absmax": torch.empty(blocks, dtype=torch.uint8),
             "offset": torch.empty(()),
@@ -151,9 +143,7 @@ def pack_4bit(layer: Any, double_quant: bool) -> None:
 
 def pack_8bit(layer: Any, on_cuda: bool) -> None:
     """Give a `Linear8bitLt` one byte a weight and a scale a row."""
-    layer.weight = torch.nn.Parameter(
-        torch.empty(layer.out_features, layer.in_features, dtype=torch.int8), False
-    )
+    layer.weight = torch.nn.Parameter(torch.empty(layer.out_features, layer.in_features, dtype=torch.int8), False)
     layer.state = SimpleNamespace(SCB=torch.empty(layer.out_features))
     layer.forward = lambda x: _Int8Product.apply(x, layer.weight, on_cuda)
 

@@ -66,9 +66,7 @@ def make_optimizer(parameters: list[torch.nn.Parameter], setup: Setup) -> torch.
         return Adafactor(parameters, lr=LEARNING_RATE, scale_parameter=False, relative_step=False)
     import bitsandbytes
 
-    kind = (
-        bitsandbytes.optim.AdamW8bit if setup.optimizer == "adamw_8bit" else bitsandbytes.optim.PagedAdamW8bit
-    )
+    kind = bitsandbytes.optim.AdamW8bit if setup.optimizer == "adamw_8bit" else bitsandbytes.optim.PagedAdamW8bit
     return kind(parameters, lr=LEARNING_RATE)
 
 
@@ -109,6 +107,7 @@ class Training:
         def enter(phase: str) -> None:
             if meter:
                 meter.phase = phase
+                meter.add(0, "other")  # so that a phase that allocates nothing still shows
 
         losses = []
         with _kernels(self.setup):
@@ -171,9 +170,7 @@ def _kernels(setup: Setup) -> Iterator[None]:
     """Make torch run the kernels that the setup means."""
     sdpa = F.scaled_dot_product_attention
 
-    def with_a_key_for_every_head(
-        query: Any, key: Any, value: Any, *args: Any, **options: Any
-    ) -> torch.Tensor:
+    def with_a_key_for_every_head(query: Any, key: Any, value: Any, *args: Any, **options: Any) -> torch.Tensor:
         if options.pop("enable_gqa", False):
             group = query.shape[1] // key.shape[1]
             key, value = key.repeat_interleave(group, dim=1), value.repeat_interleave(group, dim=1)

@@ -8,8 +8,10 @@ from ..report import Moment, Report
 from ..settings import Setup, require_setup
 from ..shapes import model_shape
 from .attention import needs_mask
-from .placement import place
+from .placement import keeps_gradients, place
 from .slack import process_and_verdict
+from .speed import count_work, step_and_floor
+from .timeline import Walk
 from .weights import all_weights
 
 
@@ -18,10 +20,18 @@ def estimate(setup: Setup) -> Report:
     require_setup(setup)
     shape = model_shape(setup.model, setup.layers)
     weights = all_weights(setup, shape)
-    placed = place(setup, shape, weights)
+    walk = Walk(setup, shape, keeps_gradients(setup))
+    placed = place(setup, shape, weights, walk)
     kernel = attention_kernel(setup, needs_mask(setup, shape))
     report = predicted_report(setup, "estimated", placed.timeline, weights.trained.numel, kernel)
-    return replace(report, host_bytes=placed.host_bytes, traffic_bytes=placed.traffic_bytes)
+    step, floor = step_and_floor(setup, setup.card, count_work(walk), placed) if setup.card else (None, None)
+    return replace(
+        report,
+        host_bytes=placed.host_bytes,
+        traffic_bytes=placed.traffic_bytes,
+        step_seconds=step,
+        floor_seconds=floor,
+    )
 
 
 def predicted_report(
@@ -34,7 +44,7 @@ def predicted_report(
 ) -> Report:
     """A report for a step that did not run on its device. With a GPU named, it adds slack and a verdict."""
     card = setup.card
-    process_bytes, verdict = process_and_verdict(card, timeline, setup.n_gpus) if card else (None, None)
+    process_bytes, verdict = process_and_verdict(setup, card, timeline) if card else (None, None)
     device = card.name if card else "CPU"
     return Report(
         setup=setup,

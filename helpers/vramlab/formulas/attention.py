@@ -21,9 +21,7 @@ def shared_mask_bytes(setup: Setup, shape: Shape, embedding_dtype: str) -> int:
     return needs_mask(setup, shape) * (setup.batch_size if setup.padded else 1) * setup.seq_len**2
 
 
-def attention(
-    setup: Setup, shape: Shape, q: Flow, k: Flow, v: Flow, embedding_dtype: str
-) -> tuple[Operation, Flow]:
+def attention(setup: Setup, shape: Shape, q: Flow, k: Flow, v: Flow, embedding_dtype: str) -> tuple[Operation, Flow]:
     # Queries are kept for the keys' gradient, keys for the queries', and values for either.
     kept_inputs = q.needs_gradient + k.needs_gradient + (q.needs_gradient or k.needs_gradient)
     q = Flow(wider(q.dtype, embedding_dtype), bool(kept_inputs))  # the rotation may widen the queries
@@ -45,9 +43,7 @@ def attention(
         probabilities = 0 if dtype == "fp32" and q.needs_gradient else scores * width * v.needs_gradient
         op.kept_scores = 4 * scores * q.needs_gradient + probabilities
         fp32_copy = 0 if raw == "fp32" or reads_fp16 else 4
-        op.forward_scores = (
-            scores * (BYTES[raw] + 4 + max(fp32_copy, width * (q.dtype != "fp32"))) - op.kept_scores
-        )
+        op.forward_scores = scores * (BYTES[raw] + 4 + max(fp32_copy, width * (q.dtype != "fp32"))) - op.kept_scores
         if q.needs_gradient:
             op.backward_scores = softmax_backward - 2 * scores * reads_fp16 - op.kept_scores
     elif kernel == "sdpa_math":  # the same steps, all in fp32
@@ -66,4 +62,17 @@ def attention(
 
     if not (q.needs_gradient or v.needs_gradient):
         op = Operation(forward=op.forward + op.kept, forward_scores=op.forward_scores + op.kept_scores)
+
+    # Two products: queries × keys, then scores × values. Backward has two for each of them.
+    product = 2 * scores * shape.head_dim
+    op.flops, op.backward_flops = 2 * product, product * (kept_inputs + v.needs_gradient)
+    op.flops_dtype = "fp32" if kernel == "sdpa_math" else dtype
+    if kernel not in (
+        "eager",
+        "sdpa_math",
+    ):  # it works the scores out again, but skips what it knows is masked
+        window = min(1.0, (shape.sliding_window or setup.seq_len) / setup.seq_len)
+        visible = 1 if masked else window - window**2 / 2
+        op.flops = round(op.flops * visible)
+        op.backward_flops = round(5 * product * visible) * bool(op.backward_flops)
     return op, Flow(dtype, q.needs_gradient or v.needs_gradient)

@@ -44,16 +44,12 @@ class Layer:
         # SiLU keeps the gate. The product keeps each factor for the other's gradient.
         factors = gate.needs_gradient + up.needs_gradient
         kept = wide * (gate.needs_gradient + factors)
-        self.operations.append(
-            Operation(kept=kept, forward=wide * (3 - factors), backward=wide * (1 + factors))
-        )
+        self.operations.append(Operation(kept=kept, forward=wide * (3 - factors), backward=wide * (1 + factors)))
         return self._project(["down_proj"], Flow(gate.dtype, bool(factors)))[0]
 
     def _norm(self, name: str, rows: int, x: Flow) -> Flow:
         trained_dtype = trained_dtype_of(self.setup, name, self.is_trained)
-        op, y = norm(
-            rows, self.shape.norms[name], x, trained_dtype or self.setup.frozen_dtype, bool(trained_dtype)
-        )
+        op, y = norm(rows, self.shape.norms[name], x, trained_dtype or self.setup.frozen_dtype, bool(trained_dtype))
         self.operations.append(op)
         return y
 
@@ -66,9 +62,7 @@ class Layer:
             ops.append(op)
             if has_adapter(setup, name, self.is_trained):
                 ops.append(adapter(setup, linear, x, y))
-                op.backward += (
-                    setup.tokens * linear.inputs * x.width * x.needs_gradient
-                )  # the adapter's share
+                op.backward += setup.tokens * linear.inputs * x.width * x.needs_gradient  # the adapter's share
                 y = Flow(y.dtype, True)
             outputs.append(y)
         input_bytes = setup.tokens * linear.inputs * x.width

@@ -40,6 +40,9 @@ class Operation:
     cached_weight: int = 0  # autocast holds its copy of a trained weight until the forward pass ends
     pinned: int = 0  # kept even under checkpointing, until the backward pass ends
     keeps_input: bool = False  # the input itself, which several projections may share
+    flops: int = 0  # of its matrix products, going forward
+    backward_flops: int = 0
+    flops_dtype: str = "fp32"
 
 
 def wider(first: str, second: str) -> str:
@@ -53,9 +56,7 @@ def norm(rows: int, size: int, x: Flow, weight_dtype: str, is_trained: bool) -> 
     op.forward = numbers * (4 + x.width)
     if x.needs_gradient:
         op.kept = 4 * (numbers + rows)  # the input, and 1 / its size
-        op.backward = (
-            4 * numbers * (4 if x.dtype == "fp32" else 5)
-        )  # the chain rule through x², mean and root
+        op.backward = 4 * numbers * (4 if x.dtype == "fp32" else 5)  # the chain rule through x², mean and root
     if is_trained:
         op.kept += numbers * x.width  # the normalised input
         op.gradients = size * BYTES[weight_dtype]
@@ -89,6 +90,10 @@ def projection(
     if quantization == "int8" and setup.gpu:
         op.forward += inputs + outputs * (4 + 2 * (dtype != "fp16"))  # the rounded input, and 32-bit sums
     op.backward = (outputs + inputs * x.needs_gradient) * BYTES[dtype]
+    # A multiplication and an addition for each weight and token; as many again for each gradient that is wanted.
+    op.flops = 2 * tokens * linear.weights
+    op.backward_flops = op.flops * (x.needs_gradient + bool(trained_dtype))
+    op.flops_dtype = {"nf4": setup.dtype, "int8": "fp16"}.get(quantization or "", dtype)
     return op, Flow(dtype, x.needs_gradient or bool(trained_dtype))
 
 
@@ -99,6 +104,8 @@ def adapter(setup: Setup, linear: Linear, x: Flow, y: Flow) -> Operation:
     dtype = setup.autocast or setup.trained_dtype
     width, parameters = BYTES[dtype], rank * (linear.inputs + linear.outputs)
     op.gradients = parameters * BYTES[setup.trained_dtype]
+    op.flops, op.flops_dtype = 2 * tokens * parameters, dtype
+    op.backward_flops = 2 * op.flops - 2 * inputs * rank * (not x.needs_gradient)
     if dtype != setup.trained_dtype:
         op.kept_weight = op.cached_weight = 2 * parameters
 
@@ -117,8 +124,7 @@ def adapter(setup: Setup, linear: Linear, x: Flow, y: Flow) -> Operation:
     output_side = outputs * (y.width + width * (1 if dtype == y.dtype else 2))
     input_side = inputs * max(
         width,  # the input's gradient, while the input is still kept
-        (2 * BYTES[cast] if setup.lora_dropout else BYTES[cast] + width * (cast != dtype))
-        - own_input // inputs,
+        (2 * BYTES[cast] if setup.lora_dropout else BYTES[cast] + width * (cast != dtype)) - own_input // inputs,
     )
     op.backward = max(output_side, outputs * y.width + input_side * x.needs_gradient)
     return op

@@ -27,7 +27,5 @@ def scratch_bytes(optimizer: str, trained: Weights, on_gpu: bool) -> int:
     if optimizer == "adamw":
         return max(last.n_bytes + 2 * this.n_bytes for last, this in pairwise(in_turn))
     if optimizer == "adafactor":  # two fp32 temporaries, and fp32 copies of a 16-bit weight and its gradient
-        return max(
-            4 * last.numel + (8 if this.width == 4 else 16) * this.numel for last, this in pairwise(in_turn)
-        )
+        return max(4 * last.numel + (8 if this.width == 4 else 16) * this.numel for last, this in pairwise(in_turn))
     return 0  # these update in place

@@ -12,6 +12,7 @@ class Placed(NamedTuple):
     host_bytes: int | None
     traffic_bytes: int | None  # what one GPU sends to the others in a step
     pcie_bytes: int  # what offload moves between one GPU and the host in a step
+    host_update_bytes: int  # what an offloaded optimizer reads and writes in a step
 
 
 class Timeline:
@@ -22,21 +23,28 @@ class Timeline:
         self.moments: list[Moment] = []
 
     def add(self, moment: Moment, gradients: int = 0, other: int = 0) -> None:
-        parts = moment.parts
+        parts = dict(moment.parts)
         parts["weights"], parts["optimizer"] = self.weights, self.optimizer
         parts["gradients"] += gradients
         parts["other"] += other + self.buffers
-        self.moments.append(moment)
+        self.moments.append(Moment(moment.phase, parts))
 
     def note(self, phase: str, gradients: int = 0, other: int = 0) -> None:
         """A moment with no activations."""
         self.add(Moment(phase, dict.fromkeys(PARTS, 0)), gradients, other + cublas_workspace(self.setup))
 
     def done(
-        self, exchanged: int, host: int = 0, to_and_from_host: int = 0, standing_gradients: int = 0
+        self,
+        exchanged: int,
+        host: int = 0,
+        state: int = 0,
+        to_and_from_host: int = 0,
+        standing_gradients: int = 0,
     ) -> Placed:
-        """The last moment is the rest between two steps."""
-        n, offloads = self.setup.n_gpus, bool(self.setup.offload)
+        """The last moment is the rest between two steps. `host`, `state` and so on count only under offload."""
+        n = self.setup.n_gpus
         self.note("optimizer", standing_gradients)
         traffic = exchanged * (n - 1) // n if n > 1 else None  # its own share does not travel
-        return Placed(tuple(self.moments), host if offloads else None, traffic, to_and_from_host * offloads)
+        if not self.setup.offload:
+            return Placed(tuple(self.moments), None, traffic, 0, 0)
+        return Placed(tuple(self.moments), host, traffic, to_and_from_host, 2 * state)

@@ -10,24 +10,31 @@ from .weights import Weights
 from .zero import zero_1_or_2, zero_3
 
 
-def place(setup: Setup, shape: Shape, weights: Weights) -> Placed:
+def keeps_gradients(setup: Setup) -> bool:
+    """Whether gradients pile up during backward, as opposed to being added to older ones or sent away."""
+    if setup.sharding == "zero1" and setup.offload:
+        return True
+    return setup.sharding in (None, "zero1") and setup.grad_accumulation == 1
+
+
+def place(setup: Setup, shape: Shape, weights: Weights, walk: Walk) -> Placed:
     by_sharding = {None: _whole, "zero1": zero_1_or_2, "zero2": zero_1_or_2, "zero3": zero_3, "fsdp": _fsdp}
-    return by_sharding[setup.sharding](setup, shape, weights)
+    return by_sharding[setup.sharding](setup, shape, weights, walk)
 
 
-def _whole(setup: Setup, shape: Shape, weights: Weights) -> Placed:
+def _whole(setup: Setup, shape: Shape, weights: Weights, walk: Walk) -> Placed:
     """One device, or DDP: every device holds everything."""
     trained, accumulates = weights.trained, setup.grad_accumulation > 1
     gradients = trained.n_bytes
     buckets = gradients * (setup.n_gpus > 1)  # DDP averages a second copy of the gradients
     timeline = Timeline(setup, weights.n_bytes, state_bytes(setup.optimizer, trained), buckets)
-    for moment in Walk(setup, shape, keeps_gradients=not accumulates).moments:
+    for moment in walk.moments:
         timeline.add(moment, gradients=gradients * accumulates)
     timeline.note("optimizer", gradients, scratch_bytes(setup.optimizer, trained, on_gpu=bool(setup.gpu)))
     return timeline.done(exchanged=2 * gradients)  # an all-reduce has two rounds
 
 
-def _fsdp(setup: Setup, shape: Shape, weights: Weights) -> Placed:
+def _fsdp(setup: Setup, shape: Shape, weights: Weights, walk: Walk) -> Placed:
     """Each device holds 1/n of everything, and gathers one layer at a time while it fetches the next."""
     n, trained, accumulation = setup.n_gpus, weights.trained, setup.grad_accumulation
     state, gradients = state_bytes(setup.optimizer, trained) // n, trained.n_bytes // n
@@ -39,7 +46,6 @@ def _fsdp(setup: Setup, shape: Shape, weights: Weights) -> Placed:
     stays = not setup.offload  # gradients and state, on the device
     timeline = Timeline(setup, 0 if setup.offload == "all" else weights.n_bytes // n, state * stays, 0)
 
-    walk = Walk(setup, shape, keeps_gradients=False)
     for moment, depth in zip(walk.moments, walk.depths, strict=True):
         in_layers, is_backward = 0 < depth <= shape.layers, moment.phase == "backward"
         done = 1 if accumulation > 1 else is_backward * max(0, 1 - depth / shape.layers)
@@ -56,5 +62,6 @@ def _fsdp(setup: Setup, shape: Shape, weights: Weights) -> Placed:
     return timeline.done(
         exchanged=accumulation * (2 * weights.n_bytes - outside_layers + trained.n_bytes),
         host=state + gradients + scratch + shards,
+        state=state,
         to_and_from_host=accumulation * (gradients + 2 * shards) + (0 if shards else gradients),
     )

@@ -1,27 +1,40 @@
 """From live tensors to what nvidia-smi shows, and to a verdict.
 
-The constants here are fitted, not derived: docs/accuracy.md says on what.
+The constants here are fitted or assumed, not derived: docs/accuracy.md says which, and on what.
 """
 
 from ..gpus import Gpu
 from ..report import Moment
+from ..settings import Setup
 from ..units import MiB
 
-CONTEXT_BYTES = {False: 140 * MiB, True: 500 * MiB}  # CUDA's own, by whether the card is Ampere or newer
-SLACK_ON_CHURN = 0.25  # of the bytes that come and go in a step
-SLACK_ON_SCORES = 0.4  # more for attention's scores: a few huge blocks, which leave huge holes
-COLLECTIVES_BYTES = 1500 * MiB  # NCCL's buffers, and blocks that wait for another stream
+CONTEXT_BEFORE_AMPERE = 140 * MiB  # CUDA's own memory
+CONTEXT = 500 * MiB
+COLLECTIVES = 1500 * MiB  # with several GPUs: NCCL's buffers, and blocks that wait for another stream
+
+# Slack is memory that the allocator holds but cannot use. It is a share of what comes and goes in a step.
+SLACK_ON_LOGITS = 0.15
+SLACK_ON_GRADIENTS = 0.3
+SLACK_ON_RECOMPUTED = 0.4  # under checkpointing, small lasting tensors settle in holes left by large brief ones
+SLACK_ON_KEPT = 0.05  # without it, activations pile up and are freed in order
+
 HEADROOM = 0.03  # of the card; slack is noisy, so a prediction closer than this is "tight"
 
 
-def process_and_verdict(card: Gpu, timeline: tuple[Moment, ...], n_gpus: int) -> tuple[int, str]:
-    peak = max(moment.total for moment in timeline)
-    churn = peak - min(moment.parts["weights"] + moment.parts["optimizer"] for moment in timeline)
-    scores = max(moment.parts["attention"] for moment in timeline)
-    needed = peak + CONTEXT_BYTES[card.capability >= 8]
-    process = round(
-        needed + SLACK_ON_CHURN * churn + SLACK_ON_SCORES * scores + COLLECTIVES_BYTES * (n_gpus > 1)
+def context_bytes(card: Gpu) -> int:
+    return CONTEXT if card.capability >= 8 else CONTEXT_BEFORE_AMPERE
+
+
+def process_and_verdict(setup: Setup, card: Gpu, timeline: tuple[Moment, ...]) -> tuple[int, str]:
+    everywhere = [moment.parts for moment in timeline]
+    activations = max(parts["activations"] + parts["attention"] for parts in everywhere)
+    slack = (
+        SLACK_ON_LOGITS * max(parts["logits"] for parts in everywhere)
+        + SLACK_ON_GRADIENTS * max(parts["gradients"] for parts in everywhere)
+        + (SLACK_ON_RECOMPUTED if setup.checkpointing else SLACK_ON_KEPT) * activations
     )
+    needed = max(sum(parts.values()) for parts in everywhere) + context_bytes(card)
+    process = round(needed + slack + COLLECTIVES * (setup.n_gpus > 1))
     if needed > card.capacity_bytes:
         return process, "oom"
     # Near the limit the allocator gives back what it can and tries again, so slack alone is not certain death.

@@ -31,10 +31,12 @@ class Walk:
         # To make checkpointing work on a frozen model, transformers asks for the embedding's output gradient.
         x = Flow(dtype, bool(trained_embedding) or setup.checkpointing)
         stack, x = self._stack(x)
+        # For the time formulas: runs of (how many times, which operations, whether backward runs them again).
+        self.work: list[tuple[float, list[Operation], bool]] = [
+            (count, layer.operations, setup.checkpointing) for count, layer in stack
+        ]
         mask = shared_mask_bytes(setup, shape, dtype)
-        self._change(
-            activations=2 * setup.seq_len * shape.head_dim * BYTES[dtype], attention=mask
-        )  # cos and sin
+        self._change(activations=2 * setup.seq_len * shape.head_dim * BYTES[dtype], attention=mask)  # cos and sin
 
         self._note("forward")
         cached = sum(self._layers_forward(count, layer) for count, layer in stack)
@@ -73,9 +75,7 @@ class Walk:
         self._keep_layers(count - 1, layer)
         self._change(other=(count - 1) * cached)
         before = dict(self.live)
-        if (
-            self.setup.checkpointing
-        ):  # backward runs the layer again, with more alive, and notes the peak then
+        if self.setup.checkpointing:  # backward runs the layer again, with more alive, and notes the peak then
             self._note("forward", activations=2 * self.stream * layer.input.width)
         else:
             self._forward("forward", layer.operations, beside=self._unkept_input(layer))
@@ -107,9 +107,7 @@ class Walk:
         if count > 1:
             self.depth -= count - 2
             self._hold_layers(2 - count, layer)
-            self._change(
-                gradients=(count - 2) * sum(op.gradients for op in layer.operations) * self.keeps_gradients
-            )
+            self._change(gradients=(count - 2) * sum(op.gradients for op in layer.operations) * self.keeps_gradients)
             self._layer_backward(layer)
 
     def _layer_backward(self, layer: Layer) -> None:
@@ -126,12 +124,14 @@ class Walk:
         """The last norm, the head and the loss, there and back."""
         setup, shape = self.setup, self.shape
         trained_norm, trained_head = trained_dtype_of(setup, "norm"), trained_dtype_of(setup, "lm_head")
-        last_norm, y = norm(
-            setup.tokens, shape.hidden, x, trained_norm or setup.frozen_dtype, bool(trained_norm)
-        )
+        last_norm, y = norm(setup.tokens, shape.hidden, x, trained_norm or setup.frozen_dtype, bool(trained_norm))
         is_chunked = setup.loss == "chunked"
         tokens = min(setup.tokens, LOSS_CHUNK) if is_chunked else setup.tokens
         head, out = projection(setup, tokens, Linear(shape.hidden, shape.vocab), y, trained_head, None)
+        loss = Operation(
+            kept=4 * tokens * shape.vocab, forward=4 * tokens * shape.vocab, backward=8 * tokens * shape.vocab
+        )
+        self.work.append((setup.tokens / tokens, [head, loss], is_chunked))
         logits, hidden = tokens * shape.vocab, self.stream * y.width
         held = logits * out.width if setup.keep_logits and not is_chunked else 0
         kept_hidden = hidden if head.keeps_input or is_chunked else 0
@@ -152,17 +152,13 @@ class Walk:
         # A sum of two chunks' gradients is a third tensor, and so is a 16-bit gradient's fp32 copy.
         was_cast = product + head.gradients if product != head.gradients else 0
         self._note("backward", gradients=max(3 * earlier, was_cast), activations=hidden)
-        self._change(
-            activations=-kept_hidden, gradients=head.gradients * (self.keeps_gradients or self._is_tied)
-        )
+        self._change(activations=-kept_hidden, gradients=head.gradients * (self.keeps_gradients or self._is_tied))
         self._backward([last_norm], beside=self.stream * 4 * (x.dtype == "fp32"))
 
     def _forward(self, phase: str, operations: list[Operation], beside: int) -> None:
         for op in operations:
             self._keep(1, [op])
-            self._note(
-                phase, activations=op.forward + beside, attention=op.forward_scores, other=op.forward_weight
-            )
+            self._note(phase, activations=op.forward + beside, attention=op.forward_scores, other=op.forward_weight)
 
     def _backward(self, operations: list[Operation], beside: int) -> None:
         for op in reversed(operations):

@@ -44,9 +44,7 @@ class Weights(NamedTuple):
 
     @property
     def largest(self) -> Weight:
-        return max(
-            (weight for times, run in self.runs if times for weight in run), key=lambda weight: weight.numel
-        )
+        return max((weight for times, run in self.runs if times for weight in run), key=lambda weight: weight.numel)
 
 
 def all_weights(setup: Setup, shape: Shape) -> Weights:
@@ -89,9 +87,7 @@ def _layer(setup: Setup, shape: Shape, is_trained: bool) -> list[Weight]:
     weights = []
     for name, linear in shape.linears.items():
         if setup.quantization:
-            weights.append(
-                Weight(linear.outputs, linear.inputs, _quantized_width(setup, linear), trained=False)
-            )
+            weights.append(Weight(linear.outputs, linear.inputs, _quantized_width(setup, linear), trained=False))
         else:
             weights += _module(setup, name, linear.outputs, linear.inputs, is_trained)
         if linear.bias:
@@ -123,6 +119,5 @@ def _check_names(setup: Setup, shape: Shape) -> None:
             if name.rsplit(".", 1)[-1] in (*whole_modules, *shape.linears):
                 raise Unsupported(f"The formulas do not cover {name!r} in {field}. Use dry_run, which does.")
             raise SetupError(
-                f"The model has no module {name!r}.{did_you_mean(name, covered)} "
-                f"{field} takes {', '.join(covered)}."
+                f"The model has no module {name!r}.{did_you_mean(name, covered)} {field} takes {', '.join(covered)}."
             )

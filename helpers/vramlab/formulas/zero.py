@@ -36,13 +36,13 @@ def _slice(runs: list[tuple[int, list[Weight]]], wanted: int) -> tuple[int, int]
     return touched, largest
 
 
-def zero_1_or_2(setup: Setup, shape: Shape, weights: Weights) -> Placed:
+def zero_1_or_2(setup: Setup, shape: Shape, weights: Weights, walk: Walk) -> Placed:
     """The slices cut through tensors, so ranks differ. The fullest is the first or the last."""
-    ranks = [_zero_1_or_2_rank(setup, shape, weights, is_last) for is_last in (False, True)]
+    ranks = [_zero_1_or_2_rank(setup, shape, weights, walk, is_last) for is_last in (False, True)]
     return max(ranks, key=lambda rank: max(moment.total for moment in rank.timeline))
 
 
-def _zero_1_or_2_rank(setup: Setup, shape: Shape, weights: Weights, is_last: bool) -> Placed:
+def _zero_1_or_2_rank(setup: Setup, shape: Shape, weights: Weights, walk: Walk, is_last: bool) -> Placed:
     trained, width, accumulates = weights.trained, BYTES[setup.dtype], setup.grad_accumulation > 1
     share, largest, stays = -(-trained.numel // setup.n_gpus), trained.largest.n_bytes, not setup.offload
     touched, piece = _slice(
@@ -56,14 +56,13 @@ def _zero_1_or_2_rank(setup: Setup, shape: Shape, weights: Weights, is_last: boo
     # Stage 1 lets all the gradients pile up. Stage 2 sends each one away as soon as it exists.
     piles_up = setup.sharding == "zero1"
     earlier = (trained.n_bytes if piles_up and stays else own) * accumulates
-    walk = Walk(setup, shape, keeps_gradients=piles_up and not (accumulates and stays))
     for moment, depth in zip(walk.moments, walk.depths, strict=True):
         is_backward = moment.phase == "backward"
         has_begun = is_backward and not piles_up and depth <= (shape.layers if is_last else 0)
         if has_begun and not is_last and touched <= sum(weight.numel for weight in trained.runs[0][1]):
             has_begun = False  # this rank owns nothing but the embedding, whose gradient comes last
         timeline.add(moment, gradients=earlier + own * has_begun, other=bucket * is_backward)
-    waiting = trained.n_bytes if piles_up else earlier + largest * (setup.method == "full")
+    waiting = trained.n_bytes if piles_up else earlier + largest
     # The gradient's norm is taken in float64, a tensor at a time.
     timeline.note("backward", waiting + own, bucket + (0 if stays else max(largest, 8 * piece)))
     if stays:
@@ -74,29 +73,27 @@ def _zero_1_or_2_rank(setup: Setup, shape: Shape, weights: Weights, is_last: boo
 
     reductions = 1 if piles_up else setup.grad_accumulation
     return timeline.done(
-        exchanged=(2 * reductions + 1)
-        * trained.n_bytes,  # all-reduce the gradients, then gather the new weights
+        exchanged=(2 * reductions + 1) * trained.n_bytes,  # all-reduce the gradients, then gather the new weights
         host=state + share * (4 + width * (1 + accumulates)) + largest + _update_scratch(setup, share),
+        state=state,
         to_and_from_host=share * (4 + width + 2 * width * (reductions - 1)),
     )
 
 
-def zero_3(setup: Setup, shape: Shape, weights: Weights) -> Placed:
+def zero_3(setup: Setup, shape: Shape, weights: Weights, walk: Walk) -> Placed:
     n, trained, width, stays = setup.n_gpus, weights.trained, BYTES[setup.dtype], not setup.offload
     share, largest = -(-trained.numel // n), trained.largest.numel
-    state = 4 * share + state_bytes(setup.optimizer, _flat(share))
+    masters = 0 if width == 4 and stays else 4 * share  # fp32 shards on the device are their own masters
+    state = masters + state_bytes(setup.optimizer, _flat(share))
     shards, shard_gradients = weights.n_bytes // n, share * width
     standing = shard_gradients * stays
-    timeline = Timeline(
-        setup, 0 if setup.offload == "all" else shards, state * stays, shape.hidden**2 * width
-    )
+    timeline = Timeline(setup, 0 if setup.offload == "all" else shards, state * stays, shape.hidden**2 * width)
 
     layer = sum(weight.n_bytes for weight in weights.runs[2][1])
     table = shape.vocab * shape.hidden * width
     # The last layers are needed again soon after the forward pass, so they stay gathered.
     near = min(shape.layers, max(0, REUSE_DISTANCE / 2 - shape.vocab * shape.hidden) / shape.layer_parameters)
     in_use = layer if setup.checkpointing else max(weight.n_bytes for weight in weights.runs[2][1])
-    walk = Walk(setup, shape, keeps_gradients=False)
     for moment, depth in zip(walk.moments, walk.depths, strict=True):
         in_layers = 0 < depth <= shape.layers
         layers = round(layer * max(0, min(depth, shape.layers) - (shape.layers - near)))
@@ -119,6 +116,7 @@ def zero_3(setup: Setup, shape: Shape, weights: Weights) -> Placed:
     return timeline.done(
         exchanged=setup.grad_accumulation * (weights.n_bytes + gathers_twice + trained.n_bytes),
         host=state + 4 * share + shard_gradients + offloaded + _update_scratch(setup, group),
+        state=state,
         to_and_from_host=setup.grad_accumulation * (shard_gradients + 2 * offloaded) + share * (4 + width),
         standing_gradients=standing,
     )

@@ -1,0 +1,104 @@
+"""Set up VRAM Lab and open it. This file needs nothing but Python 3.11 to 3.13.
+
+python course.py         install if need be, then open your own copy of the course in JupyterLab
+python course.py setup   only install
+python course.py test    install if need be, then run ruff, mypy, pytest and every notebook
+
+Options after `course.py` go to JupyterLab (--no-browser, --port 9000); after `test`, to pytest.
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+STAMP = VENV / "vramlab-installed.txt"  # what was installed, or UNFINISHED
+UNFINISHED = "unfinished"
+MY_COURSE = ROOT / "my-course"
+FIRST_LESSON = "00_where_memory_goes.ipynb"
+
+
+def run(*arguments: object) -> int:
+    """Run a module with the environment's Python, as if the environment were activated."""
+    path = os.pathsep.join([str(PYTHON.parent), os.environ.get("PATH", "")])
+    environment = dict(os.environ, PATH=path, JUPYTER_PREFER_ENV_PATH="1")
+    return subprocess.call([str(PYTHON), "-m", *map(str, arguments)], cwd=ROOT, env=environment)
+
+
+def fingerprint() -> str:
+    """Changes when the pinned versions do, or when the folder moves, which breaks an environment."""
+    files = b"".join((ROOT / name).read_bytes() for name in ("constraints.txt", "pyproject.toml"))
+    return hashlib.sha256(files + os.fsencode(ROOT)).hexdigest()
+
+
+def set_up() -> None:
+    stamp = STAMP.read_text() if STAMP.exists() else None
+    if stamp == fingerprint() and PYTHON.exists():
+        return
+    if not (3, 11) <= sys.version_info[:2] <= (3, 13):
+        found = ".".join(map(str, sys.version_info[:2]))
+        sys.exit(f"VRAM Lab needs Python 3.11 to 3.13, and this is {found}. Try `python3.12 course.py`.")
+
+    # An install that was cut off can leave half a package that pip believes whole, so start afresh.
+    if stamp == UNFINISHED or not PYTHON.exists() or run("pip", "--version"):
+        print("Making the environment in .venv ...", flush=True)
+        base_python = getattr(sys, "_base_executable", sys.executable)  # not the one about to be deleted
+        if subprocess.call([base_python, "-m", "venv", "--clear", str(VENV)]):
+            sys.exit("Could not make .venv. On Debian or Ubuntu, run `sudo apt install python3-venv` first.")
+    STAMP.write_text(UNFINISHED)
+    print("Installing the course. The first time takes a few minutes.", flush=True)
+    if run("pip", "install", "--constraint", "constraints.txt", "--editable", ".[dev]"):
+        sys.exit(
+            "The install failed; pip says why above. Check the connection and the free disk space, then run "
+            "the same command again. What was downloaded is kept."
+        )
+    STAMP.write_text(fingerprint())
+
+
+def open_course(options: list[str]) -> int:
+    if status := run("vramlab", "init", MY_COURSE):
+        return status
+    if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in most containers
+        options = ["--allow-root", *options]
+    start = f"--LabApp.default_url=/lab/tree/{FIRST_LESSON}"
+    return run("jupyterlab", f"--ServerApp.root_dir={MY_COURSE}", start, *options)
+
+
+def test(options: list[str]) -> int:
+    checks = [
+        ["ruff", "check", "."],
+        ["ruff", "format", "--check", "."],
+        ["mypy"],
+        ["pytest", "--nbval", "--nbval-current-env", *(options or ["tests", "notebooks"])],
+    ]
+    for check in checks:
+        print(f"\n$ {' '.join(check)}", flush=True)
+        if status := run(*check):
+            return status
+    return 0
+
+
+def main(arguments: list[str]) -> int:
+    has_command = bool(arguments) and not arguments[0].startswith("-")
+    command, options = (arguments[0], arguments[1:]) if has_command else ("open", arguments)
+    if {"-h", "--help"} & set(options):
+        print(__doc__)
+        return 0
+    if command not in ("open", "setup", "test"):
+        sys.exit(f"There is no command {command!r}.\n\n{__doc__}")
+    set_up()
+    if command == "setup":
+        print("Ready. `python course.py` opens the course.")
+        return 0
+    return test(options) if command == "test" else open_course(options)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(sys.argv[1:]))
+    except KeyboardInterrupt:
+        sys.exit("\nStopped. Run the same command to carry on.")

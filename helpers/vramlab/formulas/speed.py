@@ -1,0 +1,75 @@
+"""Seconds a step: FLOPs at the card's rate, bytes at its bandwidth, and traffic at its links'.
+
+The constants here are fitted or assumed, not derived: docs/accuracy.md says which, and on what.
+"""
+
+from collections import Counter
+from typing import NamedTuple
+
+from ..gpus import Gpu
+from ..settings import Setup
+from .operations import Operation
+from .placed import Placed
+from .timeline import Walk
+
+# Shares of the published peak that real training reaches.
+MATMUL_EFFICIENCY = 0.8
+LOW_POWER_EFFICIENCY = 0.45  # a card of about 70 W slows its clock under sustained load
+MEMORY_EFFICIENCY = 0.5
+LINK_EFFICIENCY = 0.6
+
+SECONDS_A_CALL = 100e-6  # Python's time to start one operation, which decides when the tensors are small
+HOST_BYTES_A_SECOND = 20e9  # how fast the CPU works through an offloaded optimizer's state
+
+
+class Work(NamedTuple):
+    """One micro-batch, forward and backward."""
+
+    flops: dict[str, float]  # by the type that they run in
+    moved_bytes: float
+    calls: float
+
+
+def count_work(walk: Walk) -> Work:
+    flops = Counter[str]()
+    moved = calls = 0.0
+    for count, operations, is_recomputed in walk.work:
+        for op in operations:
+            # Recomputing stops once it has all that backward needs, which is before the last product.
+            forwards = 1 + (is_recomputed and op is not operations[-1])
+            flops[op.flops_dtype] += round(count * (forwards * op.flops + op.backward_flops))
+            moved += count * 2 * (forwards * _made_forward(op) + _made_backward(op))  # written once, read once
+            calls += count * (forwards + 1)
+    return Work(dict(flops), moved, calls)
+
+
+def _made_forward(op: Operation) -> int:
+    return op.kept + op.forward + op.kept_scores + op.forward_scores + op.kept_weight + op.forward_weight
+
+
+def _made_backward(op: Operation) -> int:
+    return op.backward + op.backward_scores + op.backward_weight + op.gradients
+
+
+def step_and_floor(setup: Setup, card: Gpu, work: Work, placed: Placed) -> tuple[float, float] | tuple[None, None]:
+    """The typical seconds for a step with all its micro-batches, and the least that the hardware allows."""
+    if not (card.tflops_16bit and card.tflops_fp32 and card.memory_gb_per_s and card.pcie_gb_per_s):
+        return None, None
+    fast = {"fp16", card.half_dtype}
+    arithmetic = sum(
+        flops / (1e12 * (card.tflops_16bit if dtype in fast else card.tflops_fp32))
+        for dtype, flops in work.flops.items()
+    )
+    bandwidth, held = 1e9 * card.memory_gb_per_s, placed.timeline[-1].parts
+    weights_read = held["weights"] * (2 + setup.checkpointing) / bandwidth
+    efficiency = LOW_POWER_EFFICIENCY if card.is_low_power else MATMUL_EFFICIENCY
+    on_gpu = max(arithmetic / efficiency, weights_read) + work.moved_bytes / bandwidth / MEMORY_EFFICIENCY
+    micro_batch = max(on_gpu, work.calls * SECONDS_A_CALL)
+
+    # An update reads and writes the state, and about as much again in weights and gradients.
+    update = 4 * held["optimizer"] / bandwidth / MEMORY_EFFICIENCY + placed.host_update_bytes / HOST_BYTES_A_SECOND
+    between_gpus = (placed.traffic_bytes or 0) / (1e9 * (card.nvlink_gb_per_s or card.pcie_gb_per_s))
+    to_host = placed.pcie_bytes / (1e9 * card.pcie_gb_per_s)
+    step = setup.grad_accumulation * micro_batch + update + (between_gpus + to_host) / LINK_EFFICIENCY
+    # At best everything overlaps, and PCIe carries both ways at once.
+    return step, max(setup.grad_accumulation * arithmetic, between_gpus, to_host / 2)

@@ -1,0 +1,43 @@
+"""Two helpers for the cells that use transformers and peft directly."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+def quiet_libraries() -> None:
+    """Silence loading reports and notes on optional kernels. Errors and download progress still show."""
+    import transformers
+
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # torch's profiler announces each start and stop
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    from huggingface_hub.utils.tqdm import enable_progress_bars
+
+    enable_progress_bars()  # the line above turned these off too
+    for library in ("bitsandbytes", "huggingface_hub", "peft", "torchao"):
+        logging.getLogger(library).setLevel(logging.ERROR)
+
+
+@contextmanager
+def saved_for_backward(model: Any = None) -> Iterator[list[Any]]:
+    """The list of tensors that autograd saves inside this block, as lesson 00 builds it.
+
+    `model`'s weights are left out, and memory that is saved twice appears once.
+    """
+    import torch
+
+    saved = []
+    seen = {weight.untyped_storage().data_ptr() for weight in model.parameters()} if model is not None else set()
+
+    def remember(tensor: torch.Tensor) -> torch.Tensor:
+        address, tensor = tensor.untyped_storage().data_ptr(), tensor.detach()
+        if address not in seen:
+            seen.add(address)
+            saved.append(tensor)
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(remember, lambda tensor: tensor):
+        yield saved

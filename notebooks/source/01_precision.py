@@ -1,0 +1,286 @@
+# %% [markdown]
+# # 01 · What does precision buy?
+#
+# *About 30 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 15.*
+#
+# Back to the 7B model that would not fit in 40 GB. Its owner trains with LoRA and checkpointing, and has "mixed
+# precision" switched on, so they count on 2 bytes a weight and 14 GB for the model. Did the switch do what they think?
+
+# %%
+# On Colab, this cell installs the course. Where it is installed already, it does nothing.
+SOURCE = ""  # the course's git URL; or leave this empty, and upload vramlab-*.whl in the Files pane
+
+import importlib.metadata
+import importlib.util
+import pathlib
+import subprocess
+import sys
+
+if importlib.util.find_spec("vramlab") is None:
+    wheels = sorted(w for place in (".", "/content") for w in pathlib.Path(place).glob("vramlab-*.whl"))
+    if not (SOURCE or wheels):
+        raise SystemExit(
+            "Put the course's git URL in SOURCE, or upload its wheel. Then run this cell again."
+        )
+    url = "git+" + SOURCE.removeprefix("git+") if SOURCE else wheels[-1].resolve().as_uri()
+    present = [name for name in ("torch", "ipywidgets", "numpy") if importlib.util.find_spec(name)]
+    keep = [f"{name}=={importlib.metadata.version(name)}" for name in present]  # so no restart is needed
+    print("Installing VRAM Lab, which takes a minute or two ...")
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", f"vramlab[lessons] @ {url}", *keep]
+    if (done := subprocess.run(pip, capture_output=True, text=True)).returncode:
+        raise SystemExit(f"The install failed. Check SOURCE, then run this cell again.\n{done.stderr}")
+    importlib.invalidate_caches()
+
+# %%
+import torch
+from transformers import AutoModelForCausalLM
+
+from vramlab import MiB, Setup, dry_run, estimate, find_gpu, gpu_names, model_shape, size, sweep, this_gpu
+from vramlab.teach import Explorer, Guess, advice, bars, quiet_libraries
+
+quiet_libraries()
+MODEL = "HuggingFaceTB/SmolLM2-135M"
+device = "cuda" if this_gpu() else "cpu"
+half = this_gpu().half_dtype if this_gpu() else "bf16"  # a T4 or a V100 has fp16 only
+print("Measuring on:", this_gpu() or "CPU", "| 16-bit type:", half)
+
+# %% [markdown]
+# ## ★ Guess
+#
+# A tensor's **dtype** (data type) sets how many bytes each of its numbers takes: 4 in fp32, and 2 in either of the
+# 16-bit types, **bf16** and **fp16**.
+#
+# **Mixed precision** is what you get from `bf16=True` or `fp16=True` in transformers' `Trainer`. PyTorch calls it
+# **autocast**. Take a short LoRA step on a model loaded in fp32, and call its peak 100%.
+
+# %%
+guess = Guess("Now switch mixed precision on. What is the peak?", 25, 175, "% of fp32", step=5)
+guess
+
+# %% [markdown]
+# ## ★ Measure
+#
+# First, in plain code: what does autocast change?
+
+# %%
+half_type = {"bf16": torch.bfloat16, "fp16": torch.float16}[half]
+model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).to(device)
+tokens = torch.tensor([[1, 2, 3, 4]], device=device)
+
+with torch.no_grad(), torch.autocast(device, dtype=half_type):  # this is all that bf16=True does
+    logits = model(tokens).logits
+
+print("results:", logits.dtype)
+print("weights:", model.dtype, size(sum(p.nbytes for p in model.parameters())))
+
+# %% [markdown]
+# The results are 16-bit. The weights have not changed at all. To multiply in 16 bits, autocast makes a 16-bit *copy* of
+# each weight as it goes, and in training the backward pass needs those copies too.
+#
+# What sets the weights' dtype is a different argument, in a different place:
+
+# %%
+loaded_in_half = AutoModelForCausalLM.from_pretrained(MODEL, dtype=half_type)
+print("weights:", loaded_in_half.dtype, size(sum(p.nbytes for p in loaded_in_half.parameters())))
+
+# %% [markdown]
+# Two independent switches make four combinations. Let's measure them all. Many CPUs are very slow in 16 bits, so we
+# keep to 64 tokens and, with `layers=4`, to the model's first four layers.
+
+# %%
+small = Setup(model=MODEL, gpu=this_gpu(), layers=4, seq_len=64)
+setups = {
+    "fp32": small,
+    "fp32 + autocast": small.replace(autocast=half),
+    half: small.replace(dtype=half),
+    f"{half} + autocast": small.replace(dtype=half, autocast=half),
+}
+short = dict(zip(setups, sweep(setups.values()), strict=True))
+
+ratio = short["fp32 + autocast"].peak_bytes / short["fp32"].peak_bytes
+guess.reveal(100 * ratio)
+bars(short, "Loading in 16 bits halves the weights; autocast alone adds a copy of them")
+
+# %% [markdown]
+# On this short step, mixed precision takes *more* memory. The grey band is autocast's copies of the weights.
+#
+# Look at the pink too: it is the same in all four bars. transformers computes the loss in fp32 whatever you choose, so
+# the logits never shrink.
+#
+# ## Explain
+#
+# Here is lesson 00's formula with a width, in bytes, for each kind of tensor. Two kinds stay at 4 bytes even in a 16-bit
+# model. A layer's two **norms**, which rescale its numbers, work in fp32 for accuracy. And peft, the library that adds
+# LoRA, keeps adapters in fp32, so each adapter saves an fp32 copy of its input unless autocast overrules it.
+
+# %%
+shape, adapters = model_shape(MODEL, layers=4), short["fp32"].trainable_parameters
+hidden, mlp = shape.hidden, shape.intermediate
+
+
+def formula(setup):
+    weight = 4 if setup.dtype == "fp32" else 2  # bytes a weight
+    result = 2 if setup.autocast else weight  # bytes a number that a matrix product makes
+    fixed = shape.parameters * (weight + (2 if result < weight else 0)) + adapters * 12
+    if result == 4:
+        adapter_inputs = 4 * (2 * hidden + mlp)  # adapters that read the same tensor share it
+    else:
+        adapter_inputs = (2 if setup.autocast else 4) * (6 * hidden + mlp)  # each has its own copy
+    layer = 4 * 2 * hidden + result * (2 * hidden + 3 * mlp) + adapter_inputs  # norms, the rest, adapters
+    return fixed + setup.tokens * (shape.layers * layer + 12 * shape.vocab)
+
+
+for name, run in short.items():
+    print(
+        f"{name:16} {run.source} {run.peak_bytes / MiB:4.0f} MiB, formula {formula(run.setup) / MiB:4.0f} MiB"
+    )
+
+# %% [markdown]
+# The copies are a fixed cost, and the narrower activations are a saving on every token. So with enough tokens autocast
+# should come out ahead. Measuring that in 16 bits would take a CPU many minutes, so meet the third instrument.
+#
+# `dry_run` runs the same training code on tensors that have shapes but no data. Nothing is computed and nothing is
+# stored, but every byte is counted. First a check that it agrees with a measurement, then a step 128 times as large.
+
+# %%
+check = dry_run(setups["fp32 + autocast"])
+print(f"measured {size(short['fp32 + autocast'].peak_bytes)}, dry run {size(check.peak_bytes)}")
+
+long = {name: dry_run(setup.replace(batch_size=8, seq_len=1024)) for name, setup in setups.items()}
+predicted = {name: formula(run.setup) for name, run in long.items()}
+bars(
+    long, "At 8 × 1,024 tokens autocast saves a little, and the logits stay as they were", formula=predicted
+)
+
+# %% [markdown]
+# The formula (the diamonds) holds here too. Autocast trims the orange band by about a third. Loading in 16 bits without
+# it hardly trims that band at all, because of those fp32 adapter inputs.
+#
+# ### The price: what 16 bits cannot hold
+#
+# If 16 bits are half the size, why keep anything in 32? A floating-point number spends some bits on its **range** and
+# the rest on its **precision**. The two 16-bit types split them differently.
+
+# %%
+print("        largest   smallest normal   next number after 1")
+for name, dtype in {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}.items():
+    limits = torch.finfo(dtype)
+    print(f"{name}  {limits.max:9.3g}   {limits.tiny:15.1e}   {1 + limits.eps:19.7f}")
+
+for value in (70_000.0, 1e-8):
+    number = torch.tensor(value)
+    print(f"{value:g} becomes {number.bfloat16().item():g} in bf16 and {number.half().item():g} in fp16")
+
+# %% [markdown]
+# **fp16 runs out of range.** A large activation **overflows** to infinity, and the loss turns into `nan`. A small gradient
+# rounds to zero. That is why `fp16=True` brings a **gradient scaler**, which multiplies the loss by a large number before
+# the backward pass and divides the gradients afterwards. The scaler refuses to train weights that are themselves fp16.
+#
+# **bf16 runs out of precision.** It has fp32's range, but fewer than three decimal digits. Adam moves each weight by about
+# the **learning rate** in a step, typically 0.00001 in full fine-tuning. Let's make that update to one of the model's real
+# matrices, and count the weights that move.
+
+# %%
+matrix = model.model.layers[0].mlp.up_proj.weight.detach()
+for name, dtype in {"fp32": torch.float32, "bf16": torch.bfloat16}.items():
+    before = matrix.to(dtype)
+    print(f"{name}: {(before + 1e-5 != before).float().mean():.0%} of the weights moved")
+
+del model, loaded_in_half
+
+# %% [markdown]
+# In bf16 nearly all of that update is rounded away, and nothing warns you. Hence the rule: **frozen weights can be 16-bit;
+# weights that train want an fp32 copy.** That is the reason for peft's fp32 adapters, and the reason that mixed precision
+# leaves the weights alone.
+#
+# ## ★ Scale up
+#
+# The small model flattered neither switch, since its outsized logits ignore both. At 7B the weights dominate. Here is the
+# forum's run, as its owner imagined it and as it may have been: before version 5, transformers loaded every model in fp32
+# unless told otherwise.
+
+# %%
+forum = Setup(
+    model="Llama-2-7B", gpu="A100-40GB", seq_len=2048, lora_targets=["q_proj", "v_proj"], checkpointing=True
+)
+everything = forum.replace(method="full", optimizer="adamw_fused")
+presets = {
+    "LoRA, loaded in bf16": forum.replace(dtype="bf16", autocast="bf16"),
+    "LoRA, fp32 + autocast": forum.replace(autocast="bf16"),
+    "Full, fp32": everything,
+    "Full, fp32 + autocast": everything.replace(autocast="bf16"),
+    "Full, all in bf16": everything.replace(dtype="bf16"),
+}
+big = {name: estimate(setup) for name, setup in presets.items()}
+bars(big, "Llama-2-7B with checkpointing: the dtype that you load in decides the size")
+
+# %% [markdown]
+# A silent fp32 load doubles the forum's run. It still fits at 2,048 tokens, so this is a suspect and not yet the culprit.
+# In full fine-tuning, mixed precision leaves the 16 bytes a parameter as they were. Only the last bar halves them, and it
+# pays with the lost updates that we just saw.
+#
+# Try the first preset on an RTX 4090, and then load it in fp32. Then switch checkpointing off and see what autocast does.
+
+# %%
+Explorer(presets, ["dtype", "autocast", "method", "seq_len", "checkpointing"])
+
+# %% [markdown]
+# ## ★ Check the advice
+
+# %%
+plain, mixed = short["fp32"].parts["weights"], short["fp32 + autocast"].parts["weights"]
+advice(
+    "bf16=True makes the model 16-bit.",
+    mixed < plain,
+    f"The weights took {size(plain)} without autocast and {size(mixed)} with it (measured).",
+)
+long_ratio = long["fp32 + autocast"].peak_bytes / long["fp32"].peak_bytes
+full_ratio = big["Full, fp32 + autocast"].peak_bytes / big["Full, fp32"].peak_bytes
+advice(
+    "Mixed precision halves memory.",
+    min(ratio, long_ratio, full_ratio) < 0.6,
+    f"It took {ratio:.0%} of the fp32 peak on a short step (measured), {long_ratio:.0%} on a long one (dry run) and "
+    f"{full_ratio:.0%} for 7B in full (estimated). Its purpose is speed: GPUs multiply much faster in 16 bits.",
+)
+card, without = find_gpu("RTX 3090"), [name for name in gpu_names() if not find_gpu(name).has_bf16]
+advice(
+    "The RTX 3090 has no bf16.",
+    not card.has_bf16,
+    f"bf16 needs NVIDIA's generation number, the compute capability, to be 8 or more. The 3090's is {card.capability} "
+    f"(published). The cards here that lack it: {', '.join(without)}.",
+)
+
+# %% [markdown]
+# ## In your own run
+#
+# | | The weights' dtype | Autocast |
+# |---|---|---|
+# | transformers | `from_pretrained(..., dtype=torch.bfloat16)`. The default is the file's own dtype from version 5, and fp32 before | `bf16=True` or `fp16=True` |
+# | TRL 1.20 | Given a model's *name*, it loads **fp32**. Pass `model_init_kwargs={"dtype": "bfloat16"}` | `bf16` is on unless you set `fp16` |
+# | LLaMA-Factory | Frozen weights load in 16 bits. Trained ones become fp32 unless `pure_bf16: true` | `bf16: true` or `fp16: true` |
+#
+# Do not trust the flags; ask the model. Under LoRA you want to see a large 16-bit group and a small fp32 one.
+#
+# ```python
+# from collections import Counter
+#
+# gib = Counter()
+# for p in trainer.model.parameters():
+#     gib[p.dtype, "trained" if p.requires_grad else "frozen"] += p.nbytes / 2**30
+# print(gib)
+# print("real bf16:", torch.cuda.is_bf16_supported(including_emulation=False))
+# ```
+#
+# Without that last argument, PyTorch says yes even on a T4, which can only imitate bf16, slowly.
+#
+# ## ★ Key points
+#
+# 1. There are **two switches**. The dtype that you load in sets the size of the weights. Autocast sets the type of the
+#    arithmetic, trims activations, and can add a copy of the weights.
+# 2. **Load frozen weights in 16 bits**, and keep what trains in fp32. Use bf16 if your card has it, otherwise fp16.
+# 3. The logits and the norms stay fp32, so no choice of precision halves everything.
+#
+# **Try it.** In `formula`, what would change if the adapters were 16-bit too? Check your answer with
+# `dry_run(long[half].setup.replace(trainable_dtype=half))`.
+#
+# **Next:** [03 · Does LoRA rank matter?](03_lora_rank.ipynb)

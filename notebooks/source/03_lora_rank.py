@@ -1,0 +1,281 @@
+# %% [markdown]
+# # 03 · Does LoRA rank matter?
+#
+# *About 30 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 15.*
+#
+# Someone fine-tunes a 32B Qwen model on one 80 GB card. Full fine-tuning, they are told, would take 256 GB, so they use
+# LoRA with a small rank on only two matrices in each layer, and still see 60 to 70 GB in use. The replies tell them to
+# lower the rank some more.
+
+# %%
+# On Colab, this cell installs the course. Where it is installed already, it does nothing.
+SOURCE = ""  # the course's git URL; or leave this empty, and upload vramlab-*.whl in the Files pane
+
+import importlib.metadata
+import importlib.util
+import pathlib
+import subprocess
+import sys
+
+if importlib.util.find_spec("vramlab") is None:
+    wheels = sorted(w for place in (".", "/content") for w in pathlib.Path(place).glob("vramlab-*.whl"))
+    if not (SOURCE or wheels):
+        raise SystemExit(
+            "Put the course's git URL in SOURCE, or upload its wheel. Then run this cell again."
+        )
+    url = "git+" + SOURCE.removeprefix("git+") if SOURCE else wheels[-1].resolve().as_uri()
+    present = [name for name in ("torch", "ipywidgets", "numpy") if importlib.util.find_spec(name)]
+    keep = [f"{name}=={importlib.metadata.version(name)}" for name in present]  # so no restart is needed
+    print("Installing VRAM Lab, which takes a minute or two ...")
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", f"vramlab[lessons] @ {url}", *keep]
+    if (done := subprocess.run(pip, capture_output=True, text=True)).returncode:
+        raise SystemExit(f"The install failed. Check SOURCE, then run this cell again.\n{done.stderr}")
+    importlib.invalidate_caches()
+
+# %%
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM
+
+from vramlab import MiB, Setup, estimate, model_shape, size, sweep, this_gpu
+from vramlab.teach import Explorer, Guess, advice, bars, curves, quiet_libraries
+
+quiet_libraries()
+MODEL = "HuggingFaceTB/SmolLM2-135M"
+print("Measuring on:", this_gpu() or "CPU")
+
+# %% [markdown]
+# ## ★ Guess
+#
+# LoRA (low-rank adaptation) freezes a weight matrix $W$ and trains two thin ones beside it. The layer computes
+#
+# $$y = Wx + \frac{\alpha}{r}\,B(Ax)$$
+#
+# $A$ squeezes the input down to $r$ numbers, and $B$ widens those to the output. That $r$ is the **rank**, and
+# $\alpha$, **alpha**, is a plain multiplier. Rank 64 trains eight times as many parameters as rank 8.
+
+# %%
+guess = Guess("Going from rank 8 to rank 64, how much does the step's peak grow?", 0, 700, "% more", step=5)
+guess
+
+# %% [markdown]
+# ## ★ Measure
+#
+# First, what peft adds to the model. Each layer has seven matrices that can take an adapter, the **targets**. Four belong
+# to **attention**, the half of a layer where tokens look at each other: `q_proj`, `k_proj`, `v_proj` and `o_proj`.
+# Three belong to the MLP: `gate_proj`, `up_proj` and `down_proj`.
+
+
+# %%
+def with_adapters(rank, alpha):
+    base = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+    return get_peft_model(base, LoraConfig(r=rank, lora_alpha=alpha, target_modules="all-linear"))
+
+
+model = with_adapters(rank=8, alpha=16)
+model.print_trainable_parameters()
+
+for name, p in model.get_base_model().model.layers[0].mlp.up_proj.named_parameters():
+    print(f"{name:22} {p.shape[0]:>5} × {p.shape[1]:<4} {'trained' if p.requires_grad else 'frozen'}")
+
+# %% [markdown]
+# Two slivers beside a large frozen matrix. Alpha is in none of those shapes, and we can check that it adds no tensor.
+
+# %%
+by_alpha = {alpha: sum(p.nbytes for p in with_adapters(8, alpha).parameters()) for alpha in (1, 256)}
+for alpha, n_bytes in by_alpha.items():
+    print(f"alpha {alpha:3}: {n_bytes:,} bytes of parameters")
+
+del model, p
+
+# %% [markdown]
+# Now whole steps, on one row of 256 tokens. For comparison we add full fine-tuning, and **freeze** tuning, which trains the
+# last two layers in full and nothing else.
+
+# %%
+small = Setup(model=MODEL, gpu=this_gpu(), seq_len=256, optimizer="adamw_fused")
+by_rank = {run.setup.lora_rank: run for run in sweep(small.replace(lora_rank=r) for r in (1, 8, 64, 128))}
+full, freeze = sweep([small.replace(method="full"), small.replace(method="freeze")])
+
+growth = by_rank[64].peak_bytes / by_rank[8].peak_bytes - 1
+guess.reveal(100 * growth)
+bars(
+    {
+        "Full": full,
+        "LoRA, rank 64": by_rank[64],
+        "LoRA, rank 8": by_rank[8],
+        "Freeze, last 2 layers": freeze,
+    },
+    f"Eight times the rank takes {growth:.0%} more memory, not eight times as much",
+)
+
+# %% [markdown]
+# The adapters and their optimizer state did grow eightfold, but from almost nothing. The wide orange band hardly moved.
+# To reach the adapter in the first layer, the backward pass has to travel through every layer above it, frozen or not,
+# and each must keep its activations for that, whatever the rank.
+#
+# Freeze tuning is the exception that shows the rule. It trains more parameters than rank 8 and takes less memory,
+# because its backward pass stops after two layers.
+#
+# ## Explain
+#
+# An adapter on a matrix with $m$ inputs and $n$ outputs has $r(m + n)$ parameters. Each costs 16 bytes in all: itself, its
+# gradient and two moments. But these steps peak at the loss, before the gradients exist, so at the peak it is **12**.
+# The rest of the formula is lesson 00's, plus the $r$ numbers a token that each of the seven adapters keeps.
+
+# %%
+shape = model_shape(MODEL)
+per_rank = shape.layers * sum(matrix.inputs + matrix.outputs for matrix in shape.linears.values())
+
+
+def formula(rank):
+    fixed = 4 * shape.parameters + 12 * rank * per_rank
+    layer = 4 * (6 * shape.hidden + 4 * shape.intermediate + 7 * rank)
+    return fixed + small.tokens * (shape.layers * layer + 12 * shape.vocab)
+
+
+for rank, run in by_rank.items():
+    print(
+        f"rank {rank:3}: {run.trainable_parameters:10,} trained; "
+        f"{run.source} {run.peak_bytes / MiB:5,.0f} MiB, formula {formula(rank) / MiB:5,.0f} MiB"
+    )
+
+title = "Rank adds a little to a large base that it cannot touch"
+curves(
+    {"LoRA on all linear layers": list(by_rank.values())},
+    "lora_rank",
+    title,
+    formulas={"LoRA on all linear layers": formula},
+)
+
+# %% [markdown]
+# Follow the line to the left. Even a rank of zero would leave nearly all of rank 8's memory.
+#
+# ### Two settings that matter more
+#
+# To compute the gradient of $A$, an adapter must keep its input $x$, which is as wide as the layer and does not depend on
+# the rank. So the *number of targets* should matter. So should **dropout**, which zeroes a random few of the inputs:
+# each adapter then keeps its own altered copy of $x$, and a mask that says which ones were zeroed.
+
+# %%
+q_and_v, dropout = sweep(
+    [small.replace(lora_targets=["q_proj", "v_proj"]), small.replace(lora_dropout=0.05)]
+)
+bars(
+    {
+        "Rank 8 with dropout": dropout,
+        "Rank 8": by_rank[8],
+        "Rank 1": by_rank[1],
+        "Rank 8 on q and v only": q_and_v,
+    },
+    "At a low rank, dropout and the targets move memory more than the rank does",
+)
+
+# %% [markdown]
+# (Dropout's mask takes 4 bytes a number on a CPU and 1 on a GPU, so a GPU pays about half as much for dropout.)
+#
+# ## ★ Scale up
+#
+# The small model exaggerates the rank. An adapter grows with the model's width and the matrix beside it with the width
+# *squared*, so the wider the model, the less the rank counts. Here is the forum's run, with Qwen2.5-32B standing in for
+# its model: rank 8 on q and v, in bf16, with checkpointing, which their trainer switches on by default.
+
+# %%
+forum = Setup(
+    model="Qwen2.5-32B",
+    gpu="A100-80GB",
+    dtype="bf16",
+    lora_targets=["q_proj", "v_proj"],
+    checkpointing=True,
+    optimizer="adamw_fused",
+)
+presets = {
+    "Rank 1, 512 tokens": forum.replace(lora_rank=1),
+    "Rank 8, 512 tokens": forum,
+    "Rank 8, 2,048 tokens": forum.replace(seq_len=2048),
+    "Rank 8, 4,096 tokens": forum.replace(seq_len=4096),
+    "Rank 64, all targets": forum.replace(lora_rank=64, lora_targets="all-linear"),
+}
+big = {name: estimate(setup) for name, setup in presets.items()}
+bars(big, "Qwen2.5-32B: the frozen weights are nearly everything")
+
+# %% [markdown]
+# There are the 60 to 70 GB. The frozen weights alone take 61 GiB, and the rest follows the length of the rows. No rank can
+# change that; only smaller weights can (storing them in 4 bits, as QLoRA does), or spreading them over more cards (lesson 08).
+#
+# How high can the rank go, on all linear layers, before this card overflows? And for Llama-3-8B on an RTX 4090?
+
+# %%
+Explorer(presets, ["method", "lora_rank", "lora_targets", "lora_dropout", "seq_len", "checkpointing"])
+
+# %% [markdown]
+# ## ★ Check the advice
+
+# %%
+rank_8, rank_1 = big["Rank 8, 512 tokens"].peak_bytes, big["Rank 1, 512 tokens"].peak_bytes
+rank_64 = big["Rank 64, all targets"].peak_bytes
+all_targets = estimate(forum.replace(lora_targets="all-linear")).peak_bytes
+advice(
+    "Lower the rank to fit.",
+    "depends",
+    f"On where you start. At 32B, rank 8 to rank 1 on q and v frees {size(rank_8 - rank_1)} of {size(rank_8)}. "
+    f"Rank 64 to rank 8 on all linear layers frees {size(rank_64 - all_targets)} (estimated).",
+)
+advice(
+    "Lower alpha to fit.",
+    by_alpha[1] < by_alpha[256],
+    f"Alpha 1 and alpha 256 both had {by_alpha[1]:,} bytes of parameters (measured). It is one multiplier.",
+)
+advice(
+    "Put LoRA only on q and v to save memory.",
+    "depends",
+    f"On checkpointing. Without it, that saved {1 - q_and_v.peak_bytes / by_rank[8].peak_bytes:.0%} here (measured). "
+    f"With it, at 32B and rank 8, it saves {1 - rank_8 / all_targets:.0%} (estimated).",
+)
+
+# %%
+seven = Setup(model="Llama-2-7B", gpu="A100-80GB", seq_len=2048, autocast="bf16", optimizer="adamw_fused")
+
+
+def share_of_full(checkpointing):
+    setup = seven.replace(checkpointing=checkpointing)
+    return (
+        estimate(setup.replace(dtype="bf16")).peak_bytes / estimate(setup.replace(method="full")).peak_bytes
+    )
+
+
+advice(
+    "LoRA takes 15 to 20% of the memory of full fine-tuning.",
+    "depends",
+    f"On the activations, which LoRA keeps. For 7B at 2,048 tokens, against full fine-tuning in mixed precision, it is "
+    f"{share_of_full(True):.0%} with checkpointing and {share_of_full(False):.0%} without (estimated). "
+    f"For the small model in fp32 it was {by_rank[8].peak_bytes / full.peak_bytes:.0%} (measured).",
+)
+
+# %% [markdown]
+# Which rank *learns* best is a different question, and these runs cannot answer it. They do show that you can usually choose
+# it for quality and not for memory.
+#
+# ## In your own run
+#
+# | | peft (`LoraConfig`; TRL takes the same as `peft_config`) | LLaMA-Factory |
+# |---|---|---|
+# | Rank, alpha | `r=8`, `lora_alpha=16` | `lora_rank: 8`, `lora_alpha: 16` |
+# | Targets | `target_modules="all-linear"` | `lora_target: all` |
+# | Dropout | `lora_dropout=0.0` (TRL's command line defaults to 0.05) | `lora_dropout: 0` |
+# | Modules trained in full | `modules_to_save` | `additional_target` |
+#
+# Call `model.print_trainable_parameters()` and compare it with rank × `per_rank` for your model. If it is hundreds of
+# millions too high, the head or the **embedding** (the table that turns tokens into vectors) is being trained in full.
+# That last row of the table is the usual cause.
+#
+# ## ★ Key points
+#
+# 1. LoRA removes gradients and optimizer state. **The frozen weights and the activations stay.**
+# 2. An adapter parameter costs 12 to 16 bytes, and at ordinary ranks there are too few to matter. Alpha costs nothing.
+# 3. If a low-rank run does not fit, look at the weights' dtype, the length and checkpointing, not at the rank.
+#
+# **Try it.** At a high enough rank the peak moves to the end of the backward pass, and the formula's 12 becomes 16. Predict
+# that rank, then search for it with `estimate(small.replace(lora_rank=...)).parts`.
+#
+# **Next:** [05 · Is length really squared?](05_sequence_length.ipynb)

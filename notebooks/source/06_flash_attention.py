@@ -1,0 +1,355 @@
+# %% [markdown]
+# # 06 · What does flash attention change?
+#
+# *About 30 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 15.*
+#
+# Someone trains Qwen2.5-7B with LoRA on an A6000, four rows of 1,024 tokens at a time, and a step takes three seconds.
+# The forum is sure that attention is the bottleneck and that the `flash-attn` package will fix it, and save 30% of the
+# memory too. But `flash-attn` will not build on their machine: is it worth the fight?
+
+# %%
+# On Colab, this cell installs the course. Where it is installed already, it does nothing.
+SOURCE = ""  # the course's git URL; or leave this empty, and upload vramlab-*.whl in the Files pane
+
+import importlib.metadata
+import importlib.util
+import pathlib
+import subprocess
+import sys
+
+if importlib.util.find_spec("vramlab") is None:
+    wheels = sorted(w for place in (".", "/content") for w in pathlib.Path(place).glob("vramlab-*.whl"))
+    if not (SOURCE or wheels):
+        raise SystemExit(
+            "Put the course's git URL in SOURCE, or upload its wheel. Then run this cell again."
+        )
+    url = "git+" + SOURCE.removeprefix("git+") if SOURCE else wheels[-1].resolve().as_uri()
+    present = [name for name in ("torch", "ipywidgets", "numpy") if importlib.util.find_spec(name)]
+    keep = [f"{name}=={importlib.metadata.version(name)}" for name in present]  # so no restart is needed
+    print("Installing VRAM Lab, which takes a minute or two ...")
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", f"vramlab[lessons] @ {url}", *keep]
+    if (done := subprocess.run(pip, capture_output=True, text=True)).returncode:
+        raise SystemExit(f"The install failed. Check SOURCE, then run this cell again.\n{done.stderr}")
+    importlib.invalidate_caches()
+
+# %%
+import torch
+import torch.nn.functional as F
+from torch.utils.flop_counter import FlopCounterMode
+from transformers import AutoModelForCausalLM
+
+from vramlab import MiB, Setup, estimate, model_shape, size, sweep, this_gpu
+from vramlab.teach import Explorer, Guess, advice, bars, curves, quiet_libraries, saved_for_backward
+
+quiet_libraries()
+MODEL = "HuggingFaceTB/SmolLM2-135M"
+device = "cuda" if this_gpu() else "cpu"
+print("Measuring on:", this_gpu() or "CPU")
+
+# %% [markdown]
+# ## ★ Guess
+#
+# Eager attention stores a score for every pair of tokens (lesson 05). **Flash attention** is a way to get the same result
+# without storing them. We will compare the two in a LoRA step on 1,024 tokens, with checkpointing on, as most trainers
+# have it.
+
+# %%
+guess = Guess("How much of the step's peak does flash attention save?", 0, 80, "%")
+guess
+
+# %% [markdown]
+# ## ★ Measure
+#
+# Here is eager attention, complete. Each query scores every key. A **mask** hides the tokens that come later. **Softmax**
+# turns each token's scores into weights that add up to 1, and the result is the weighted mean of the values.
+
+# %%
+torch.manual_seed(0)
+heads, n, width = 9, 1024, 64
+q, k, v = (torch.randn(1, heads, n, width, device=device, requires_grad=True) for _ in range(3))
+later = torch.ones(n, n, dtype=torch.bool, device=device).triu(1)
+
+
+def eager_attention(q, k, v):
+    scores = q @ k.mT / width**0.5
+    return scores.masked_fill(later, -torch.inf).softmax(-1) @ v
+
+
+def fused_attention(q, k, v):
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
+for attention in (eager_attention, fused_attention):
+    with saved_for_backward() as saved:
+        result = attention(q, k, v)
+    print(f"{attention.__name__} saves {size(sum(tensor.nbytes for tensor in saved))}")
+
+print("Same result:", torch.allclose(eager_attention(q, k, v), result, atol=1e-4))
+
+# %% [markdown]
+# The second function is SDPA. A **kernel** is one routine that runs on the device, and a **fused** kernel does several
+# steps in one go, so that what lies between them is never written to memory. SDPA chooses among several kernels:
+#
+# | Kernel | Stores the scores? | Runs on |
+# |---|---|---|
+# | flash | no | GPUs from the A100 and RTX 30 series on, in 16 bits, with no padding mask; the CPU has its own |
+# | memory-efficient, cuDNN | no | the first also on a T4 or V100, in fp32, and with a mask |
+# | math | **yes**, in fp32 | anything: it is what SDPA falls back to, in silence |
+#
+# Let's measure whole steps with eager attention, the math kernel and a fused one. Each report names the kernel that ran.
+
+# %%
+small = Setup(model=MODEL, gpu=this_gpu(), layers=4, seq_len=1024)
+kinds = {"eager": "eager", "SDPA, math": "sdpa_math", "SDPA, fused": "sdpa"}
+runs = {
+    name: sweep(small.replace(attention=kind, seq_len=n) for n in (512, 1024, 1536))
+    for name, kind in kinds.items()
+}
+for name, (_, run, _) in runs.items():
+    print(f"{name:12} ran the kernel {run.kernel!r}")
+
+# %%
+eager, fused = runs["eager"][1], runs["SDPA, fused"][1]
+eager_checkpointed, fused_checkpointed = sweep(
+    run.setup.replace(checkpointing=True) for run in (eager, fused)
+)
+
+saving = 1 - fused.peak_bytes / eager.peak_bytes
+saving_checkpointed = 1 - fused_checkpointed.peak_bytes / eager_checkpointed.peak_bytes
+guess.reveal(100 * saving_checkpointed)
+bars(
+    {
+        "eager": eager,
+        "SDPA, math": runs["SDPA, math"][1],
+        "SDPA, fused": fused,
+        "eager, checkpointing": eager_checkpointed,
+        "fused, checkpointing": fused_checkpointed,
+    },
+    "A fused kernel removes the scores, but checkpointing had already hidden them",
+)
+
+# %% [markdown]
+# Almost nothing. Without checkpointing, the fused kernel removes the dark red band and leaves the rest. With checkpointing,
+# only one layer's scores exist at a time, during the backward pass, and at this length the step peaks somewhere else: at
+# the logits. Shrinking what is not alive at the peak saves nothing.
+#
+# Notice too that the math kernel is as large as eager attention. Asking for `"sdpa"` does not prove that you got a fused kernel.
+#
+# ## Explain
+#
+# How can you take a softmax over scores that you never hold all at once? A weighted mean is one sum divided by another,
+# and sums can be built a block at a time. One detail: to keep `exp` from overflowing, softmax subtracts the largest score
+# first. We track the largest *so far*, and rescale both sums whenever it rises.
+
+
+# %%
+def blockwise_attention(q, k, v, block=128):
+    largest = torch.full_like(q[..., :1], -torch.inf)
+    weights_sum = values_sum = 0
+    for start in range(0, n, block):
+        keys = slice(start, start + block)
+        scores = (q @ k[:, :, keys].mT / width**0.5).masked_fill(
+            later[:, keys], -torch.inf
+        )  # n × block only
+        new_largest = torch.maximum(largest, scores.amax(-1, keepdim=True))
+        rescale, weights = (largest - new_largest).exp(), (scores - new_largest).exp()
+        weights_sum = weights_sum * rescale + weights.sum(-1, keepdim=True)
+        values_sum = values_sum * rescale + weights @ v[:, :, keys]
+        largest = new_largest
+    return values_sum / weights_sum
+
+
+for attention in (eager_attention, blockwise_attention):
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        same = torch.allclose(attention(q, k, v), result, atol=1e-4)
+    print(f"{attention.__name__:19} {counter.get_total_flops():,} FLOPs; same result as SDPA: {same}")
+
+# %% [markdown]
+# That is the idea of flash attention. It is exact, not an approximation, and it does the same arithmetic: a **FLOP** is one
+# multiplication or addition. (Real kernels skip the blocks that are wholly masked, and work the scores out again in the
+# backward pass.) On a GPU it is faster because each block stays in fast on-chip memory. **Memory becomes linear in the
+# length; the work stays squared.**
+#
+# So the saving should be exactly lesson 05's squared term.
+
+# %%
+shape = model_shape(MODEL, layers=4)
+fixed = 4 * (shape.parameters + 3 * fused.trainable_parameters)
+per_token = 4 * (shape.layers * (6 * shape.hidden + 4 * shape.intermediate) + 3 * shape.vocab)
+
+
+def scores(n):
+    return 4 * shape.layers * shape.heads * n**2
+
+
+for with_scores, without in zip(runs["eager"], runs["SDPA, fused"], strict=True):
+    length, gap = without.setup.seq_len, with_scores.peak_bytes - without.peak_bytes
+    print(
+        f"{length:5,} tokens: saved {gap / MiB:3.0f} MiB ({without.source}), scores {scores(length) / MiB:3.0f} MiB (formula)"
+    )
+
+formulas = {"SDPA, fused": lambda n: fixed + per_token * n}
+formulas["eager"] = formulas["SDPA, math"] = lambda n: fixed + per_token * n + scores(n)
+curves(
+    runs,
+    "seq_len",
+    "The math kernel lies on top of eager attention; only the fused one is straight",
+    formulas=formulas,
+)
+
+# %% [markdown]
+# Any small remainder is copies of keys and values. This model has **grouped-query attention**: its 9 heads share 3 sets of
+# keys and values, and eager attention copies them out for every head.
+#
+# ### Which kernel did I get?
+#
+# Grouped queries are also a trap. transformers hands the shared keys to SDPA as they are, and the memory-efficient kernel
+# refuses them. On a T4 or V100, or in fp32, flash is not available either, so the math kernel runs. `measure` copies the
+# keys out to avoid that; your own script may not. PyTorch's profiler tells you what happened:
+
+# %% tags=["nbval-ignore-output"]
+model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32, num_hidden_layers=1).to(device)
+tokens = torch.randint(model.config.vocab_size, (1, 64), device=device)
+
+with torch.autograd.profiler.profile() as profile:
+    model(tokens)
+
+print("asked for:", model.config._attn_implementation)
+print("ran:", *{event.name for event in profile.function_events if "::_scaled_dot_product" in event.name})
+
+# %% [markdown]
+# If that name ends in `math`, you are paying for the scores. On a free Colab T4, expect it to.
+#
+# ## ★ Scale up
+#
+# The small model undersells the fused kernel, because its logits tower over everything. Here is the forum's model, first in
+# their run and then on one long row.
+
+# %%
+forum = Setup(
+    model="Qwen2.5-7B",
+    gpu="A6000",
+    dtype="bf16",
+    lora_targets=["q_proj", "v_proj"],
+    batch_size=4,
+    seq_len=1024,
+)
+long_row = forum.replace(batch_size=1, seq_len=12288, checkpointing=True)
+presets = {
+    "4 × 1,024, eager": forum.replace(attention="eager"),
+    "4 × 1,024, SDPA": forum,
+    "4 × 1,024, flash-attn": forum.replace(attention="flash_attention_2"),
+    "12,288 checkpointed, eager": long_row.replace(attention="eager"),
+    "12,288 checkpointed, SDPA": long_row,
+}
+big = {name: estimate(setup) for name, setup in presets.items()}
+bars(big, "Qwen2.5-7B: SDPA already has the saving, and on long rows it is decisive")
+
+# %% [markdown]
+# The post does not name its LoRA targets; we took q and v. Whichever they are, the second and third bars are the same.
+# transformers uses SDPA by default, so the forum's run very likely *had* a flash kernel all along. (It also reports only
+# 60% of the card in use, well below these bars. Its rows were probably shorter than the 1,024 allowed.)
+#
+# On the long row even checkpointing cannot hide the scores: one layer's worth is too much.
+#
+# With checkpointing on, find the length at which eager and SDPA part ways. Then tick "Padded rows" with SDPA: padding needs a
+# mask, which is a small square of its own. `flash_attention_2`, the `flash-attn` package, needs none.
+
+# %%
+Explorer(presets, ["attention", "dtype", "seq_len", "batch_size", "checkpointing", "padded"])
+
+# %% [markdown]
+# ## ★ Check the advice
+#
+# For the claim about speed we count FLOPs. In the forward pass a token costs 2 for each weight that it meets, and in every
+# layer attention adds 4 × hidden size for each token that it looks at.
+
+# %%
+qwen = model_shape("Qwen2.5-7B")
+
+
+def attention_share(n):
+    in_weights = 2 * (qwen.layers * qwen.layer_parameters + qwen.vocab * qwen.hidden)
+    in_attention = (
+        4 * qwen.layers * qwen.hidden * n
+    )  # counting the masked half too, as eager attention does
+    return in_attention / (in_weights + in_attention)
+
+
+def saved_by_fused(label):
+    return 1 - big[f"{label}, SDPA"].peak_bytes / big[f"{label}, eager"].peak_bytes
+
+
+advice(
+    "Flash attention saves 30% of the memory.",
+    "depends",
+    f"On length and checkpointing. Against eager attention it saved {saving_checkpointed:.0%} here with checkpointing and "
+    f"{saving:.0%} without (measured); at 7B, {saved_by_fused('4 × 1,024'):.0%} in the forum's run and "
+    f"{saved_by_fused('12,288 checkpointed'):.0%} on the long row (estimated).",
+)
+advice(
+    "Attention is the bottleneck at 1,024 tokens.",
+    attention_share(1024) > 0.5,
+    f"It is {attention_share(1024):.0%} of Qwen2.5-7B's forward FLOPs there, and {attention_share(32768):.0%} at 32,768 tokens "
+    "(formula). Eager attention also loses time moving its scores about, which FLOPs do not show.",
+)
+
+# %%
+built_in, package = big["4 × 1,024, SDPA"], big["4 × 1,024, flash-attn"]
+advice(
+    "You must build flash-attn.",
+    package.peak_bytes < 0.99 * built_in.peak_bytes,
+    f"The forum's run takes {size(built_in.peak_bytes)} with PyTorch's own kernel and {size(package.peak_bytes)} with the "
+    "package (estimated). The package earns its keep on long rows that need a mask.",
+)
+older = estimate(
+    forum.replace(gpu="V100-32GB", dtype="fp16", attention="sdpa_math", batch_size=1, seq_len=4096)
+)
+advice(
+    "flash_attn: auto means flash attention.",
+    "depends",
+    f"On the card. LLaMA-Factory's auto leaves the choice to transformers, which picks SDPA: a flash kernel on the A6000, but "
+    f"for this model on a V100 the math kernel, with {size(older.largest['attention'])} of scores at 4,096 tokens (estimated).",
+)
+
+# %% [markdown]
+# So the fight was not worth it: whatever makes that step take three seconds, it is not attention.
+#
+# ## In your own run
+#
+# | | SDPA | The `flash-attn` package |
+# |---|---|---|
+# | transformers | `from_pretrained(..., attn_implementation="sdpa")`, the default | `"flash_attention_2"` |
+# | TRL | `SFTConfig(model_init_kwargs={"attn_implementation": "sdpa"})` | `"flash_attention_2"` |
+# | LLaMA-Factory | `flash_attn: sdpa` or `auto` | `fa2`; without the package it only warns |
+#
+# Check with the profiler, as above. Or make a silent fallback loud, by training inside this block:
+#
+# ```python
+# from torch.nn.attention import SDPBackend, sdpa_kernel
+#
+# with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION]):
+#     trainer.train()  # raises an error where it would have used the math kernel
+# ```
+#
+# **If `flash-attn` will not build,** in this order:
+#
+# 1. Use SDPA, and check the kernel. Most runs can stop here.
+# 2. Check the card. FlashAttention-2 needs compute capability 8 or more; no build will make it run on a T4 or V100.
+# 3. Take a ready-built wheel from the releases of `Dao-AILab/flash-attention` on GitHub. Its name gives the versions of CUDA,
+#    torch and Python, and the C++ ABI, and all four must match yours. For the newest torch there may be none yet.
+# 4. To compile, install `ninja`, then run `MAX_JOBS=4 pip install flash-attn --no-build-isolation`. Without that limit, the
+#    build can use up the machine's RAM.
+#
+# Older posts suggest `xformers`. SDPA's memory-efficient kernel came from that library, so you have it already.
+#
+# ## ★ Key points
+#
+# 1. Flash attention gives the **same result** without storing the scores. It removes the squared term of memory, and nothing else.
+# 2. Its saving is **no fixed percentage**: near zero on short checkpointed rows, decisive on long ones.
+# 3. PyTorch has it built in, but falls back in silence. **Check which kernel ran.**
+#
+# **Try it.** Change `block` in `blockwise_attention` to 1, then to 1,024. What happens to the result, the FLOPs and the size of
+# `scores`?
+#
+# **Next:** [08 · What do ZeRO and offload move?](08_zero_and_offload.ipynb)

@@ -1,0 +1,25 @@
+import json
+
+import pytest
+
+TINY = {
+    "model_type": "llama",
+    "hidden_size": 64,
+    "intermediate_size": 192,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "vocab_size": 1000,
+}
+
+
+@pytest.fixture
+def config_file(tmp_path):
+    """Writes a tiny Llama config, with any changes, and returns its path."""
+
+    def write(**changes):
+        path = tmp_path / "config.json"
+        path.write_text(json.dumps({**TINY, **changes}))
+        return str(path)
+
+    return write

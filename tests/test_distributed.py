@@ -1,0 +1,100 @@
+import _thread
+import contextlib
+import subprocess
+import sys
+import threading
+import time
+
+import psutil
+import pytest
+from record_zero import lesson_setups
+
+from vramlab import Setup, Unsupported, estimate, measure, sweep
+from vramlab.bench import launch
+
+needs_deepspeed = pytest.mark.skipif(not launch.is_available(), reason="DeepSpeed runs on Linux only")
+
+MODES = [
+    {},
+    {"sharding": "zero1"},
+    {"sharding": "zero2"},
+    {"sharding": "zero3"},
+    {"sharding": "zero2", "offload": "optimizer"},
+    {"sharding": "zero3", "offload": "optimizer"},
+    {"sharding": "zero3", "offload": "all"},
+]
+
+
+def ranks_of(process):
+    found = []
+    for child in process.children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found += [child] * ("vramlab.bench.rank" in child.cmdline())
+    return found
+
+
+def wait_for_two_ranks(process):
+    for _ in range(1200):
+        if len(ranks := ranks_of(process)) == 2:
+            return ranks
+        time.sleep(0.1)
+    return []
+
+
+@needs_deepspeed
+def test_ranks_train_as_one_process_does_and_hold_what_the_formulas_say(config_file):
+    model = config_file(hidden_size=256, intermediate_size=704, vocab_size=4000)
+    full = Setup(model=model, method="full", seq_len=32, n_gpus=2)
+    bases = [full, full.replace(method="lora", grad_accumulation=2, checkpointing=True)]
+    reports = sweep((base.replace(**mode) for base in bases for mode in MODES), timed=True)
+    alone = {base.method: measure(base.replace(n_gpus=1, batch_size=2)) for base in bases}
+    for report in reports:
+        setup, predicted = report.setup, estimate(report.setup)
+        assert (report.source, report.device) == ("measured", "2 CPU ranks")
+        assert report.losses == pytest.approx(alone[setup.method].losses, rel=1e-5), setup
+        assert predicted.peak_bytes == pytest.approx(report.peak_bytes, rel=0.05), setup
+        assert predicted.traffic_bytes == pytest.approx(report.traffic_bytes, rel=0.05), setup
+        assert predicted.host_bytes == (pytest.approx(report.host_bytes, rel=0.05) if setup.offload else None), setup
+        assert (report.parts["optimizer"] == 0) == bool(setup.offload), setup
+    assert ranks_of(psutil.Process()) == []
+
+
+@needs_deepspeed
+def test_an_interrupt_leaves_no_rank(config_file):
+    ranks = []
+
+    def interrupt():
+        ranks.extend(wait_for_two_ranks(psutil.Process()))
+        time.sleep(0.5)
+        _thread.interrupt_main()
+
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        measure(Setup(model=config_file(), n_gpus=2, sharding="zero2"))
+    assert [rank.is_running() for rank in ranks] == [False, False]
+
+
+@needs_deepspeed
+def test_ranks_end_when_their_parent_is_killed(config_file, tmp_path):
+    # So many micro-batches that the ranks would run for hours if nothing ended them.
+    setup = Setup(model=config_file(), n_gpus=2, seq_len=2, grad_accumulation=10**6)
+    code = f"import tempfile; tempfile.tempdir = {str(tmp_path)!r}; from vramlab import *; measure({setup!r})"
+    with subprocess.Popen([sys.executable, "-c", code]) as parent:
+        ranks = wait_for_two_ranks(psutil.Process(parent.pid))
+        parent.kill()
+    _, alive = psutil.wait_procs(ranks, timeout=20)
+    survivors = [rank for rank in alive if rank.status() != psutil.STATUS_ZOMBIE]
+    for rank in survivors:
+        rank.kill()
+    assert (len(ranks), survivors) == (2, [])
+
+
+def test_without_deepspeed_the_lesson_gets_recordings(monkeypatch):
+    monkeypatch.setattr(launch, "is_available", lambda: False)
+    reports = sweep(lesson_setups())
+    assert len(reports) == 7
+    for report in reports:
+        assert report.source == "recorded" and "deepspeed 0." in report.warnings[0]
+        assert estimate(report.setup).peak_bytes == pytest.approx(report.peak_bytes, rel=0.05)
+    with pytest.raises(Unsupported, match=r"needs DeepSpeed.*estimate"):
+        measure(Setup(n_gpus=3))

@@ -1,0 +1,78 @@
+import json
+import statistics
+import subprocess
+import sys
+from itertools import islice
+
+import pytest
+from build_notebooks import SHOWN_SETUPS
+from random_setups import random_setups
+
+from vramlab import GiB, Setup, Unsupported, dry_run, estimate
+
+
+def error(setup):
+    return abs(estimate(setup).peak_bytes / dry_run(setup).peak_bytes - 1)
+
+
+def test_the_formulas_follow_the_dry_run_on_random_setups():
+    errors = {setup: error(setup) for setup in islice(random_setups(seed=0, layers=(2, 3)), 25)}
+    assert statistics.median(errors.values()) < 0.01
+    assert {setup: wrong for setup, wrong in errors.items() if wrong > 0.05} == {}
+
+
+@pytest.mark.parametrize("lesson", sorted(SHOWN_SETUPS.glob("*.jsonl")), ids=lambda path: path.stem)
+def test_the_formulas_follow_the_dry_run_on_what_the_lessons_show(lesson):
+    """On three layers, for speed. Of a curve, its two ends. tools/accuracy.py checks them at full depth."""
+    curves = {}
+    for setup in (Setup(**json.loads(line)) for line in lesson.read_text().splitlines()):
+        if not setup.is_distributed:
+            curves.setdefault(setup.replace(layers=3, seq_len=2), []).append(setup.seq_len)
+    ends = {setup.replace(seq_len=end(lengths)) for setup, lengths in curves.items() for end in (min, max)}
+    assert ends
+    assert {setup: wrong for setup in ends if (wrong := error(setup)) > 0.02} == {}
+
+
+def test_every_moment_is_sound_on_random_setups():
+    for setup in islice(random_setups(seed=1, layers=(None, 1, 2)), 500):
+        report = estimate(setup)
+        assert min(min(moment.parts.values()) for moment in report.timeline) >= 0, setup
+        assert estimate(setup.replace(batch_size=2 * setup.batch_size)).peak_bytes >= report.peak_bytes, setup
+
+
+def test_a_whole_7b_model_dry_runs_as_estimated():
+    setup = Setup(model="Llama-2-7B", gpu="A100-40GB", dtype="bf16", seq_len=2048, checkpointing=True)
+    report = dry_run(setup.replace(lora_targets=["q_proj", "v_proj"]))
+    assert (report.source, report.verdict, report.kernel) == ("dry run", "fits", "sdpa_flash")
+    assert report.peak_bytes / GiB == pytest.approx(13.9, abs=0.05)
+    assert estimate(report.setup).peak_bytes == pytest.approx(report.peak_bytes, rel=0.001)
+
+
+@pytest.mark.parametrize(
+    ("changes", "bytes_a_parameter"),
+    [({"dtype": "bf16"}, 10), ({"dtype": "bf16", "optimizer": "adamw_fused"}, 8), ({"optimizer": "sgd"}, 8)],
+)
+def test_bytes_a_parameter_in_full_fine_tuning(changes, bytes_a_parameter):
+    report = estimate(Setup(model="Llama-2-7B", gpu="H200", method="full", seq_len=8, **changes))
+    assert report.peak_bytes / 6_738_415_616 == pytest.approx(bytes_a_parameter, rel=0.005)
+
+
+def test_kernels_and_cautions_follow_the_card():
+    t4 = Setup(gpu="T4", dtype="fp16")
+    assert (estimate(t4).kernel, estimate(t4).warnings) == ("sdpa_efficient", ())
+    assert estimate(t4.replace(gpu="L4")).kernel == "sdpa_flash"
+    assert estimate(t4.replace(gpu="L4", padded=True)).kernel == "sdpa_efficient"
+    assert "emulates bf16" in estimate(t4.replace(dtype="bf16")).warnings[0]
+    assert "diverge" in estimate(t4.replace(method="full")).warnings[0]
+
+
+def test_estimate_does_not_import_torch():
+    code = "import sys, vramlab as v; print(v.estimate(v.Setup(gpu='T4')).verdict, 'torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["fits", "False"]
+
+
+def test_dry_run_takes_other_architectures_but_never_remote_code(config_file):
+    gemma = dry_run(Setup(model="gemma-2-9b", layers=2, dtype="bf16", attention="eager", seq_len=128))
+    assert gemma.parts["logits"] >= 3 * 4 * 128 * 256_000
+    with pytest.raises(Unsupported, match="never runs code"):
+        dry_run(Setup(model=config_file(model_type="mine", auto_map={"AutoConfig": "mine.Config"})))

@@ -1,0 +1,83 @@
+"""Run the lessons' sources, and store them as notebooks with their outputs.
+
+python tools/build_notebooks.py [NAME ...]      for example `00 05`; the default is all of them
+"""
+
+import ast
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import jupytext
+import nbformat
+from nbclient import NotebookClient
+
+ROOT = Path(__file__).resolve().parents[1]
+SOURCES = sorted((ROOT / "notebooks" / "source").glob("*.py"))
+SHOWN_SETUPS = ROOT / "tests" / "lesson-setups"
+
+# Two extra cells, run but not stored. They note every setup that the lesson reports on, for the tests
+# to check against the dry run, and the most RAM that the kernel took.
+_BEFORE = """
+import vramlab as _vramlab
+_shown, _init = {}, _vramlab.Report.__init__
+def _noting(self, **fields):
+    _shown[fields["setup"]] = None
+    _init(self, **fields)
+_vramlab.Report.__init__ = _noting
+"""
+_AFTER = """
+import resource as _resource
+_settings = [{k: v for k, v in s.to_dict().items() if v != _vramlab.Setup().to_dict()[k]} for s in _shown]
+print((_settings, _resource.getrusage(_resource.RUSAGE_SELF).ru_maxrss / 2**20))
+"""
+
+
+def from_source(source: Path) -> Any:
+    """The notebook without outputs. Cell ids count up, so that a rebuild changes only what changed."""
+    notebook = jupytext.read(source, fmt="py:percent")
+    notebook.metadata = nbformat.from_dict({
+        "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
+        "language_info": {"name": "python"},
+    })  # fmt: skip
+    notebook.nbformat_minor = 5
+    for index, cell in enumerate(notebook.cells):
+        cell.id = f"cell-{index}"
+        cell.metadata = nbformat.from_dict({"tags": cell.metadata["tags"]} if "tags" in cell.metadata else {})
+    installer = next(cell for cell in notebook.cells if cell.cell_type == "code")
+    installer.metadata["jupyter"] = {"source_hidden": True}  # folded in JupyterLab; Colab, which needs it, shows it
+    return notebook
+
+
+def build(source: Path) -> None:
+    notebook, started = from_source(source), time.perf_counter()
+    metadata = dict(notebook.metadata)
+    notebook.cells = [nbformat.v4.new_code_cell(_BEFORE), *notebook.cells, nbformat.v4.new_code_cell(_AFTER)]
+    NotebookClient(
+        notebook, timeout=600, record_timing=False, store_widget_state=False, coalesce_streams=True
+    ).execute()
+    setups, ram_gib = ast.literal_eval(notebook.cells[-1].outputs[0].text)
+    notebook.cells, notebook.metadata = notebook.cells[1:-1], nbformat.from_dict(metadata)
+    for count, cell in enumerate((cell for cell in notebook.cells if cell.cell_type == "code"), start=1):
+        cell.execution_count = count
+        for output in cell.outputs:
+            # Without its kernel a widget shows as an error. Its text stays, and says what it is.
+            output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
+            if "execution_count" in output:
+                output.execution_count = count
+    nbformat.write(notebook, ROOT / "notebooks" / f"{source.stem}.ipynb")
+    SHOWN_SETUPS.mkdir(exist_ok=True)
+    (SHOWN_SETUPS / f"{source.stem}.jsonl").write_text("".join(json.dumps(setup) + "\n" for setup in setups))
+    print(f"{source.stem}: {time.perf_counter() - started:.0f} s, {ram_gib:.1f} GiB of RAM in the kernel")
+
+
+if __name__ == "__main__":
+    os.environ.update(VRAMLAB_PROGRESS="0", CUDA_VISIBLE_DEVICES="")
+    chosen = [source for source in SOURCES if source.name.startswith(tuple(sys.argv[1:] or [""]))]
+    if not chosen:
+        sys.exit(f"No source starts with {' or '.join(sys.argv[1:])}. There are: {[s.stem for s in SOURCES]}")
+    for source in chosen:
+        build(source)
