@@ -1,11 +1,10 @@
-import json
 import statistics
 import subprocess
 import sys
 from itertools import islice
 
 import pytest
-from build_notebooks import SHOWN_SETUPS
+from build_notebooks import LESSONS, shown_setups
 from random_setups import random_setups
 
 from vramlab import GiB, Setup, Unsupported, dry_run, estimate
@@ -21,14 +20,10 @@ def test_the_formulas_follow_the_dry_run_on_random_setups():
     assert {setup: wrong for setup, wrong in errors.items() if wrong > 0.05} == {}
 
 
-@pytest.mark.parametrize("lesson", sorted(SHOWN_SETUPS.glob("*.jsonl")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("lesson", LESSONS, ids=lambda path: path.stem)
 def test_the_formulas_follow_the_dry_run_on_what_the_lessons_show(lesson):
-    """On three layers, for speed. Of a curve, its two ends. tools/accuracy.py checks them at full depth."""
-    curves = {}
-    for setup in (Setup(**json.loads(line)) for line in lesson.read_text().splitlines()):
-        if not setup.is_distributed:
-            curves.setdefault(setup.replace(layers=3, seq_len=2), []).append(setup.seq_len)
-    ends = {setup.replace(seq_len=end(lengths)) for setup, lengths in curves.items() for end in (min, max)}
+    """On three layers, for speed. tools/accuracy.py checks them at full depth."""
+    ends = {setup.replace(layers=3) for setup in shown_setups(lesson) if not setup.is_distributed}
     assert ends
     assert {setup: wrong for setup in ends if (wrong := error(setup)) > 0.02} == {}
 

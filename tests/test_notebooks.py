@@ -5,7 +5,7 @@ import sys
 
 import nbformat
 import pytest
-from build_notebooks import ROOT, SOURCES, from_source
+from build_notebooks import LESSONS, ROOT, SOURCES, from_source
 
 each_lesson = pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.stem)
 
@@ -45,10 +45,10 @@ def test_the_stored_outputs_are_fit_to_read(source):
             assert "image/png" not in data or "Source: " in output.metadata["image/png"]["alt"]
 
 
-@each_lesson
+@pytest.mark.parametrize("source", LESSONS, ids=lambda path: path.stem)
 def test_links_lead_to_lessons_that_exist(source):
     targets = re.findall(r"\]\((\w+)\.ipynb\)", source.read_text(encoding="utf-8"))
-    assert targets == [later.stem for later in SOURCES if later > source][:1]
+    assert targets == [later.stem for later in SOURCES if later > source][:1]  # the last leads to the planner
 
 
 @each_lesson

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from vramlab import Setup, estimate, gpu_names, size
-from vramlab.teach import Explorer, Guess, advice, bars, curves, explorer, saved_for_backward
+from vramlab.teach import Explorer, Guess, Planner, advice, bars, curves, saved_for_backward
+from vramlab.teach.controls import CONTROLS
 
 SEVEN = Setup(model="Llama-2-7B", gpu="A100-40GB", dtype="bf16", seq_len=2048)
 
@@ -27,7 +28,7 @@ def test_a_control_redraws_and_a_preset_resets():
 
 
 def test_no_position_of_the_controls_raises():
-    rng, widget = random.Random(0), Explorer({"a": SEVEN}, list(explorer._CONTROLS))
+    rng, widget = random.Random(0), Explorer({"a": SEVEN}, list(CONTROLS))
     outcomes = set()
     for control in rng.choices(list(widget.controls.values()), k=150):
         if hasattr(control, "options"):
@@ -37,6 +38,19 @@ def test_no_position_of_the_controls_raises():
         widget._redraw()  # directly: ipywidgets would swallow an error in a callback
         outcomes.add("Not possible" in widget.view.value)
     assert outcomes == {True, False}
+
+
+def test_the_planner_has_every_lever_and_keeps_its_sides_apart():
+    planner = Planner(SEVEN, SEVEN.replace(seq_len=8192))
+    assert set(planner.sides["A"]) == set(SEVEN.to_dict())
+    assert "checkpointing=True" in planner.plans["B"].value and "checkpointing=True" not in planner.plans["A"].value
+    planner.sides["B"]["checkpointing"].value = True
+    assert [setup.checkpointing for setup in planner.setups] == [False, True]
+    planner.trainer.value = "LLaMA-Factory"
+    assert "cutoff_len: 8192" in planner.settings["B"].value
+    planner.sides["A"]["offload"].value = "optimizer"
+    assert "offload needs sharding" in planner.plans["A"].value and planner.settings["A"].value == ""
+    assert "Llama-2-7B fits" in planner.view.value
 
 
 def test_a_guess_is_shown_beside_the_answer_and_then_locked(capsys):

@@ -15,8 +15,11 @@ import jupytext
 import nbformat
 from nbclient import NotebookClient
 
+from vramlab import Setup
+
 ROOT = Path(__file__).resolve().parents[1]
 SOURCES = sorted((ROOT / "notebooks" / "source").glob("*.py"))
+LESSONS = [source for source in SOURCES if source.stem[0].isdigit()]
 SHOWN_SETUPS = ROOT / "tests" / "lesson-setups"
 
 # Two extra cells, run but not stored. They note every setup that the lesson reports on, for the tests
@@ -52,6 +55,15 @@ def from_source(source: Path) -> Any:
     return notebook
 
 
+def shown_setups(lesson: Path) -> list[Setup]:
+    """The setups that a lesson reports on. Of each curve over lengths, only its two ends."""
+    curves: dict[Setup, list[int]] = {}
+    for line in (SHOWN_SETUPS / f"{lesson.stem}.jsonl").read_text().splitlines():
+        setup = Setup(**json.loads(line))
+        curves.setdefault(setup.replace(seq_len=2), []).append(setup.seq_len)
+    return [setup.replace(seq_len=n) for setup, lengths in curves.items() for n in sorted({min(lengths), max(lengths)})]
+
+
 def build(source: Path) -> None:
     notebook, started = from_source(source), time.perf_counter()
     metadata = dict(notebook.metadata)
@@ -70,7 +82,8 @@ def build(source: Path) -> None:
                 output.execution_count = count
     nbformat.write(notebook, ROOT / "notebooks" / f"{source.stem}.ipynb")
     SHOWN_SETUPS.mkdir(exist_ok=True)
-    (SHOWN_SETUPS / f"{source.stem}.jsonl").write_text("".join(json.dumps(setup) + "\n" for setup in setups))
+    if source in LESSONS:
+        (SHOWN_SETUPS / f"{source.stem}.jsonl").write_text("".join(json.dumps(setup) + "\n" for setup in setups))
     print(f"{source.stem}: {time.perf_counter() - started:.0f} s, {ram_gib:.1f} GiB of RAM in the kernel")
 
 

@@ -9,7 +9,7 @@ import sys
 from dataclasses import replace
 from importlib.metadata import version
 
-from build_notebooks import SHOWN_SETUPS
+from build_notebooks import LESSONS, shown_setups
 
 from vramlab import SMALL_MODEL, Setup, sweep
 from vramlab.bench import launch, recorded
@@ -17,8 +17,7 @@ from vramlab.report import thinned
 
 
 def lesson_setups() -> list[Setup]:
-    lines = (SHOWN_SETUPS / "08_zero_and_offload.jsonl").read_text().splitlines()
-    shown = (Setup(**json.loads(line)) for line in lines)
+    shown = (setup for lesson in LESSONS for setup in shown_setups(lesson))
     return [setup for setup in shown if setup.is_distributed and setup.model == SMALL_MODEL]
 
 

@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .catalog import SMALL_MODEL, model_names
-from .errors import DownloadError, OutOfMemory, SetupError, TooBig, Unsupported, VramLabError
+from .clinic import Fix, Plan, llama_factory_settings, plan, transformers_settings
+from .errors import DownloadError, OutOfMemory, SetupError, TooBig, Unsupported, VramLabError, needs_the_course
 from .formulas import estimate
 from .gpus import Gpu, find_gpu, gpu_names
 from .report import PARTS, Report
@@ -19,10 +20,12 @@ __all__ = [
     "PARTS",
     "SMALL_MODEL",
     "DownloadError",
+    "Fix",
     "GiB",
     "Gpu",
     "MiB",
     "OutOfMemory",
+    "Plan",
     "Report",
     "Setup",
     "SetupError",
@@ -33,12 +36,15 @@ __all__ = [
     "estimate",
     "find_gpu",
     "gpu_names",
+    "llama_factory_settings",
     "measure",
     "model_names",
     "model_shape",
+    "plan",
     "size",
     "sweep",
     "this_gpu",
+    "transformers_settings",
 ]
 
 
@@ -46,10 +52,5 @@ def __getattr__(name: str) -> Any:
     # The bench imports torch, which takes seconds, so it loads on first use.
     if name not in __all__:
         raise AttributeError(f"module 'vramlab' has no attribute {name!r}")
-    try:
+    with needs_the_course(name):
         return getattr(import_module(".bench", __name__), name)
-    except ModuleNotFoundError as error:
-        raise Unsupported(
-            f"{name} needs {error.name}, which is not installed. In the project's folder, run "
-            '`python course.py setup` or `pip install ".[course]"`.'
-        ) from None

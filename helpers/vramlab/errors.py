@@ -1,6 +1,7 @@
 """Errors meant for the learner: each names its cause and a way out."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -30,6 +31,18 @@ class TooBig(VramLabError):
 
 class OutOfMemory(VramLabError):
     """A run started and ran out of GPU memory. Its tensors have been released."""
+
+
+@contextmanager
+def needs_the_course(what: str) -> Iterator[None]:
+    """Around an import of torch or another heavy library: if it is missing, say how to get it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise Unsupported(
+            f"{what} needs {error.name}, which is not installed. In the project's folder, run "
+            '`python course.py setup` or `pip install ".[course]"`.'
+        ) from None
 
 
 def did_you_mean(word: object, choices: Iterable[str]) -> str:

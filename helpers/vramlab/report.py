@@ -36,6 +36,7 @@ class Report:
     warnings: tuple[str, ...] = ()
     host_bytes: int | None = None
     traffic_bytes: int | None = None
+    reserved_bytes: int | None = None
     process_bytes: int | None = None
     verdict: str | None = None
     step_seconds: float | None = None
@@ -136,6 +137,13 @@ class Report:
             return None
         data, metadata = report_bar(self)._repr_mimebundle_()
         return {**data, "text/plain": repr(self)}, metadata
+
+
+def standing(report: Report) -> str:
+    """A prediction for a GPU in one sentence."""
+    outcome = {"fits": "fits", "tight": "may or may not fit", "oom": "does not fit"}[str(report.verdict)]
+    needs = f"over {size(report.peak_bytes)}" if report.verdict == "oom" else f"about {size(report.process_bytes or 0)}"
+    return f"{model_label(report.setup.model)} {outcome} on {report.device}: it needs {needs}"
 
 
 def thinned(moments: Sequence[Moment], at_most: int = 300) -> tuple[Moment, ...]:

@@ -9,7 +9,7 @@ from .catalog import SMALL_MODEL
 from .errors import SetupError, did_you_mean
 from .gpus import Gpu, find_gpu
 
-_CHOICES: dict[str, tuple[str | None, ...]] = {
+CHOICES: dict[str, tuple[str | None, ...]] = {
     "method": ("lora", "full", "freeze"),
     "dtype": ("fp32", "bf16", "fp16"),
     "autocast": (None, "bf16", "fp16"),
@@ -21,8 +21,8 @@ _CHOICES: dict[str, tuple[str | None, ...]] = {
     "sharding": (None, "zero1", "zero2", "zero3", "fsdp"),
     "offload": (None, "optimizer", "all"),
 }
-_COUNTS = ("layers", "trainable_layers", "lora_rank", "batch_size", "seq_len", "grad_accumulation", "n_gpus")
-_SWITCHES = ("double_quant", "prepare_kbit", "padded", "checkpointing", "keep_logits")
+COUNTS = ("layers", "trainable_layers", "lora_rank", "batch_size", "seq_len", "grad_accumulation", "n_gpus")
+SWITCHES = ("double_quant", "prepare_kbit", "padded", "checkpointing", "keep_logits")
 _LARGEST_COUNT = 10**8  # far beyond any real run, and small enough for the arithmetic to stay finite
 
 
@@ -163,7 +163,7 @@ def _tidied(setup: Setup) -> dict[str, Any]:
             tidy[name] = tuple(sorted(given[name], key=str) if isinstance(given[name], set) else given[name])
     if given["modules_to_save"] is None:
         tidy["modules_to_save"] = ()
-    for name in _COUNTS:  # numpy's integers, from a loop over np.arange
+    for name in COUNTS:  # numpy's integers, from a loop over np.arange
         if hasattr(given[name], "__index__") and not isinstance(given[name], bool):
             tidy[name] = int(given[name])
     return tidy
@@ -177,12 +177,12 @@ def _check_values(setup: Setup) -> None:
     def are_names(value: object) -> bool:
         return isinstance(value, tuple) and all(isinstance(name, str) and name for name in value)
 
-    for name, choices in _CHOICES.items():
+    for name, choices in CHOICES.items():
         if (value := getattr(setup, name)) not in choices:
             spelling = str(value).removeprefix("torch.").replace("bfloat", "bf").replace("float", "fp")
             hint = did_you_mean(spelling, filter(None, choices))
             require(False, name, f"Use one of {', '.join(map(repr, choices))}.{hint}")
-    for name in _COUNTS:
+    for name in COUNTS:
         value, least = (
             getattr(setup, name),
             2 if name == "seq_len" else 1,
@@ -190,7 +190,7 @@ def _check_values(setup: Setup) -> None:
         if value is not None or not name.endswith("layers"):
             is_right = type(value) is int and least <= value <= _LARGEST_COUNT
             require(is_right, name, f"Use a whole number from {least} to {_LARGEST_COUNT:,}.")
-    for name in _SWITCHES:
+    for name in SWITCHES:
         require(isinstance(getattr(setup, name), bool), name, "Use True or False.")
     require(
         isinstance(setup.model, str) and bool(setup.model.strip()),

@@ -215,7 +215,8 @@ curves(lines, "seq_len", "Llama-2-7B on 40 GB: it takes two faults to die by 2,0
 
 # %% [markdown]
 # While checkpointing works, every reading survives 2,048 tokens. So it was **not in effect**, and something else was wrong
-# too: eager attention or an fp32 load. We cannot see their script, but we know what to ask.
+# too. An fp32 load would have killed short rows as well, which leaves **eager attention** as the best fit. We cannot see
+# their script, but we know what to ask.
 #
 # Take the last preset and double the length twice. Then do it with SDPA, and with checkpointing. With both, choose
 # Qwen2.5-7B: which band grows fastest now?

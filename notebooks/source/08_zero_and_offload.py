@@ -342,4 +342,4 @@ advice(
 # **Try it.** Use `formula` to predict what each of eight ranks holds under ZeRO-1 and ZeRO-3. Check with
 # `estimate(zero.replace(n_gpus=8, sharding="zero1")).between_steps`.
 #
-# **Next:** put your own run into a `Setup`, and `estimate` it before you rent the GPU.
+# **Next:** take your own run to [the planner](planner.ipynb), before you rent the GPU.

@@ -85,7 +85,8 @@ def real_model(setup: Setup, folder: Path | None, device: torch.device) -> Any:
     """The model as `from_pretrained` loads it, from `folder` or else with random weights."""
     # The catalogue knows only a model's shape. Trained weights need the rest of their own config too.
     config = load_config(setup.replace(model=folder) if folder and (folder / "config.json").exists() else setup)
-    options: dict[str, Any] = {} if folder else {"state_dict": empty_model(setup).state_dict()}
+    with device:  # a GPU draws random weights far faster
+        options: dict[str, Any] = {} if folder else {"state_dict": empty_model(setup).state_dict()}
     if setup.quantization:
         options["quantization_config"] = transformers.BitsAndBytesConfig(
             load_in_8bit=setup.quantization == "int8",

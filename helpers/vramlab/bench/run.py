@@ -46,12 +46,13 @@ def train_and_report(
         torch.cuda.reset_peak_memory_stats()
     losses = [training.metered_step(meter).item()]
     moments, host_bytes = meter.timeline()
-    timeline, process_bytes = thinned(moments), None
+    timeline, reserved_bytes, process_bytes = thinned(moments), None, None
     if on_cuda:
         timeline = topped_up(timeline, torch.cuda.max_memory_allocated() - held_by_others)
         free, total = torch.cuda.mem_get_info()
         outside_torch = total - free - torch.cuda.memory_reserved()  # the context, and any other process
-        process_bytes = torch.cuda.max_memory_reserved() + outside_torch
+        reserved_bytes = torch.cuda.max_memory_reserved()
+        process_bytes = reserved_bytes + outside_torch
     advance()
 
     seconds = None
@@ -73,6 +74,7 @@ def train_and_report(
         warnings=(*cautions(setup), *_notes(setup, folder, on_cuda)),
         host_bytes=host_bytes if setup.offload else None,
         traffic_bytes=meter.exchanged * (n - 1) // n if n > 1 else None,
+        reserved_bytes=reserved_bytes,
         process_bytes=process_bytes,
         verdict="fits" if on_cuda else None,
         step_seconds=seconds,

@@ -9,6 +9,7 @@ from matplotlib.patches import Patch
 from ..catalog import model_label
 from ..errors import SetupError
 from ..report import PARTS, Report
+from ..settings import Setup
 from ..units import size
 from .style import COLOURS, INK, Picture, finish, in_unit, legend_above, new_axes, sources, unit_for
 
@@ -20,8 +21,11 @@ def report_bar(report: Report) -> Picture:
     setup = report.setup
     model = model_label(setup.model) + (f" (first {setup.layers} layers)" if setup.layers else "")
     title = f"{model} peaks at {size(report.peak_bytes)}, in the {report.peak_phase} phase"
-    label = f"{setup.method}, {setup.dtype}\n{setup.batch_size} × {setup.seq_len:,} tokens"
-    return bars({label: report}, title, note=" ".join(report.warnings))
+    return bars({row_label(setup): report}, title, note=" ".join(report.warnings))
+
+
+def row_label(setup: Setup) -> str:
+    return f"{setup.method}, {setup.quantization or setup.dtype}\n{setup.batch_size} × {setup.seq_len:,} tokens"
 
 
 def bars(

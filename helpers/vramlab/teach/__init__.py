@@ -6,10 +6,12 @@ from .explorer import Explorer
 from .figures import curves, timelines
 from .guess import Guess
 from .plain import quiet_libraries, saved_for_backward
+from .planner import Planner
 
 __all__ = [
     "Explorer",
     "Guess",
+    "Planner",
     "advice",
     "bars",
     "curves",

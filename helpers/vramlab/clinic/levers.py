@@ -1,0 +1,95 @@
+"""The changes that a plan may propose, and what each does to the training."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ..settings import Setup
+
+# What a change does to the trained model, from least to most.
+SAME, ROUNDING, DIFFERENT, LESS_DATA = range(4)
+
+SHORTEST_USEFUL_ROW = 256
+
+
+class Lever(NamedTuple):
+    pull: Callable[[Setup], dict[str, Any]]  # the fields to change: none where the lever does not apply
+    effect: int = SAME
+    remark: str = ""
+
+
+def _half(setup: Setup) -> str:
+    return setup.card.half_dtype if setup.card else "bf16"
+
+
+def _lora(s: Setup) -> dict[str, Any]:
+    return {} if s.method == "lora" else {"method": "lora", "trainable_dtype": None}
+
+
+def _load_in_16_bits(s: Setup) -> dict[str, Any]:
+    if s.dtype != "fp32" or (s.method != "lora" and not s.uses_zero):
+        return {}
+    if not s.modules_to_save or (_half(s) == "bf16" and not s.trainable_dtype and not s.autocast):
+        return {"dtype": s.autocast or _half(s)}
+    # Modules that train in full have to stay fp32, and then need autocast beside 16-bit neighbours.
+    return {"dtype": s.autocast or _half(s), "autocast": s.autocast or _half(s), "trainable_dtype": "fp32"}
+
+
+def _quantize(s: Setup) -> dict[str, Any]:
+    applies = s.method == "lora" and s.sharding != "zero3" and not s.double_quant
+    return {"quantization": "nf4", "double_quant": True} if applies else {}
+
+
+def _attention(s: Setup) -> dict[str, Any]:
+    return {"attention": "sdpa"} if s.attention in ("eager", "sdpa_math") else {}
+
+
+def _maskless_attention(s: Setup) -> dict[str, Any]:
+    can_run = s.card and s.card.has_flash_attention and s.compute_dtype != "fp32"
+    return {"attention": "flash_attention_2"} if can_run and s.attention == "sdpa" else {}
+
+
+def _micro_batches(s: Setup) -> dict[str, Any]:
+    return {"batch_size": 1, "grad_accumulation": s.grad_accumulation * s.batch_size}
+
+
+def _shard(s: Setup) -> dict[str, Any]:
+    applies = s.n_gpus > 1 and s.sharding not in ("zero3", "fsdp")
+    return {"sharding": "fsdp" if s.quantization else "zero3"} if applies else {}
+
+
+def _offload_optimizer(s: Setup) -> dict[str, Any]:
+    has_large_state = s.optimizer in ("adamw", "adamw_fused") and (s.method != "lora" or s.modules_to_save)
+    applies = has_large_state and not s.offload and not s.quantization and s.sharding != "fsdp"
+    return {"sharding": s.sharding or "zero2", "offload": "optimizer"} if applies else {}
+
+
+def _adam_in_8_bits(s: Setup) -> dict[str, Any]:
+    applies = s.optimizer in ("adamw", "adamw_fused") and not s.sharding
+    return {"optimizer": "adamw_8bit"} if applies else {}
+
+
+def _smaller_adapters(s: Setup) -> dict[str, Any]:
+    return {"lora_rank": 8} if s.method == "lora" and s.lora_rank > 8 else {}
+
+
+# In the order in which they are applied: a later lever sees what the earlier ones did.
+LEVERS = (
+    Lever(_lora, DIFFERENT, "trains adapters, not the weights"),
+    Lever(lambda s: {"modules_to_save": ()}, DIFFERENT, "leaves those modules frozen"),
+    Lever(_smaller_adapters, DIFFERENT, "has smaller adapters"),
+    Lever(lambda s: {"lora_dropout": 0.0} if s.method == "lora" else {}, DIFFERENT, "has no dropout"),
+    Lever(_quantize, DIFFERENT, "rounds the frozen weights to 4 bits"),
+    Lever(_shard),
+    Lever(_offload_optimizer),
+    Lever(_adam_in_8_bits, DIFFERENT, "rounds Adam's moments to 8 bits"),
+    Lever(lambda s: {"optimizer": "adamw_fused"} if s.optimizer == "adamw" else {}),
+    Lever(lambda s: {"prepare_kbit": False}, ROUNDING, "leaves the embeddings and norms in the type they load in"),
+    Lever(_load_in_16_bits, ROUNDING, "computes in 16 bits"),
+    Lever(lambda s: {"checkpointing": True}),
+    Lever(_attention),
+    Lever(_maskless_attention),
+    Lever(lambda s: {"loss": "chunked"}),
+    Lever(lambda s: {"keep_logits": False} if s.loss == "standard" else {}),
+    Lever(_micro_batches),
+    Lever(lambda s: {"seq_len": min(s.seq_len, SHORTEST_USEFUL_ROW)}, LESS_DATA, "cuts longer rows short"),
+)

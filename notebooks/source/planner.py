@@ -1,0 +1,93 @@
+# %% [markdown]
+# # The planner: will it fit, and how long will it take?
+#
+# Describe a run before you rent the GPU. Everything here is **estimated** from formulas: no model is downloaded and no GPU
+# is needed. The lessons, starting at 00, explain each term and each colour.
+
+# %%
+# On Colab, this cell installs the course. Where it is installed already, it does nothing.
+SOURCE = ""  # the course's git URL; or leave this empty, and upload vramlab-*.whl in the Files pane
+
+import importlib.metadata
+import importlib.util
+import pathlib
+import subprocess
+import sys
+
+if importlib.util.find_spec("vramlab") is None:
+    wheels = sorted(w for place in (".", "/content") for w in pathlib.Path(place).glob("vramlab-*.whl"))
+    if not (SOURCE or wheels):
+        raise SystemExit(
+            "Put the course's git URL in SOURCE, or upload its wheel. Then run this cell again."
+        )
+    url = "git+" + SOURCE.removeprefix("git+") if SOURCE else wheels[-1].resolve().as_uri()
+    present = [name for name in ("torch", "ipywidgets", "numpy") if importlib.util.find_spec(name)]
+    keep = [f"{name}=={importlib.metadata.version(name)}" for name in present]  # so no restart is needed
+    print("Installing VRAM Lab, which takes a minute or two ...")
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", f"vramlab[lessons] @ {url}", *keep]
+    if (done := subprocess.run(pip, capture_output=True, text=True)).returncode:
+        raise SystemExit(f"The install failed. Check SOURCE, then run this cell again.\n{done.stderr}")
+    importlib.invalidate_caches()
+
+# %%
+from vramlab import Setup, estimate, plan, transformers_settings
+from vramlab.teach import Planner, bars
+
+# %% [markdown]
+# ## Your run
+#
+# Edit this cell. `model` takes a name from `vramlab.model_names()`, a Hugging Face id, or the path of a folder or a
+# `config.json`. Give `seq_len` the length of your **longest** rows, because those decide whether the run survives.
+
+# %%
+mine = Setup(model="Qwen2.5-7B", gpu="RTX 4090", dtype="bf16", autocast="bf16", batch_size=4, seq_len=2048)
+estimate(mine)
+
+# %% [markdown]
+# ## What should I change?
+#
+# Each numbered line is enough on its own, and has no change to spare. Those that leave the training as it was come first.
+
+# %%
+answer = plan(mine)
+answer
+
+# %%
+better = answer.fixes[0].setup if answer.fixes else mine
+bars({"A: your run": estimate(mine), "B: the first fix": estimate(better)}, "Your run, before and after")
+
+# %% [markdown]
+# ## Every lever, side by side
+#
+# Below the figure are each setup's plan, its speed, and the settings to paste into your trainer.
+
+# %%
+Planner(mine, better, rows=50_000)
+
+# %% [markdown]
+# The same settings, from code:
+
+# %%
+print(transformers_settings(better))
+
+# %% [markdown]
+# ## Levers that the lessons do not cover
+#
+# | Lever | What it does |
+# |---|---|
+# | Accumulation | Adds up the gradients of several small batches before each update. The result is that of one large batch |
+# | Loss: chunked | Makes the logits for a few hundred tokens at a time, so that they never all exist |
+# | Quantization | Stores frozen weights in 8 bits (`int8`) or 4 (`nf4`, which with LoRA is QLoRA) |
+# | Double quantization | Also shrinks the scale that `nf4` keeps for every 64 weights |
+# | Prepare for k-bit training | peft's function of that name, which turns all unquantized weights to fp32 |
+# | Optimizer | 8-bit AdamW keeps 2 bytes of state a parameter; Adafactor almost none; SGD none |
+# | Loop keeps the logits | Your loop holds the model's output during the backward pass, as `out = model(...)` does |
+#
+# ## How far to trust it
+#
+# - **Tensors** are counted, not fitted, and agree closely with runs published from real GPUs.
+# - **Overhead** varies from run to run. Treat *tight* as "try it before you pay for a week".
+# - **Time** is a range for a healthy run. It assumes that every row is full length and that the GPU never waits for data.
+#
+# The project's `docs/accuracy.md` has the errors, and what no real GPU has checked. If you have one, `vramlab verify`
+# compares predictions with your own card in five minutes.

@@ -1,0 +1,111 @@
+from itertools import islice
+
+import pytest
+import torch
+import yaml
+from random_setups import random_setups
+
+from vramlab import Setup, SetupError, estimate, llama_factory_settings, plan, transformers_settings
+from vramlab.bench import models
+
+SEVEN = Setup(model="Llama-2-7B", gpu="RTX 4090", dtype="bf16", seq_len=2048)
+
+
+def fits(setup):
+    return estimate(setup).verdict == "fits"
+
+
+def test_the_largest_batch_and_length_are_the_edge():
+    setup = SEVEN.replace(checkpointing=True)
+    answer = plan(setup)
+    assert answer.fixes == ()
+    for field, edge in (("batch_size", answer.largest_batch_size), ("seq_len", answer.largest_seq_len)):
+        assert fits(setup.replace(**{field: edge})) and not fits(setup.replace(**{field: edge + 1}))
+
+
+def test_the_first_fix_leaves_the_result_alone():
+    answer = plan(SEVEN)
+    first = answer.fixes[0]
+    assert (first.changes, first.alters_result, answer.largest_batch_size) == ({"checkpointing": True}, False, None)
+    assert first.saved_bytes == estimate(SEVEN).peak_bytes - estimate(first.setup).peak_bytes
+    assert 1.3 < first.time_factor < 1.6  # a third pass on top of LoRA's two
+    shorter = next(fix for fix in answer.fixes if list(fix.changes) == ["seq_len"])
+    assert shorter.alters_result and not fits(SEVEN.replace(seq_len=shorter.setup.seq_len + 128))
+
+
+def test_a_smaller_batch_keeps_the_rows_a_step():
+    setup = SEVEN.replace(checkpointing=True, batch_size=12, grad_accumulation=2)
+    fix = next(fix for fix in plan(setup).fixes if list(fix.changes) == ["batch_size", "grad_accumulation"])
+    assert fix.setup.batch_size > 1 and fix.setup.batch_size * fix.setup.grad_accumulation == 24
+    assert not fix.alters_result
+
+
+def test_when_the_weights_are_the_problem_every_fix_quantizes():
+    fixes = plan(SEVEN.replace(model="Qwen2.5-32B", gpu="A6000")).fixes
+    assert fixes and all(fix.changes["quantization"] == "nf4" and fix.alters_result for fix in fixes)
+
+
+def test_it_says_when_nothing_will_do():
+    answer = plan(Setup(model="Llama-3.1-70B", gpu="T4", dtype="fp16"))
+    assert (answer.fixes, answer.largest_batch_size, answer.largest_seq_len) == ((), None, None)
+    assert "Nothing on this card will do" in answer.summary and "L40S" in answer.summary
+
+
+def test_a_plan_needs_a_card():
+    with pytest.raises(SetupError, match="gpu="):
+        plan(Setup())
+
+
+def test_fixes_work_on_random_setups():
+    setups = (setup for setup in random_setups(seed=2, layers=(None,)) if setup.gpu)
+    for index, setup in enumerate(islice(setups, 40)):
+        setup = setup.replace(n_gpus=4) if index % 4 == 0 else setup
+        answer = plan(setup)
+        assert answer.fixes or answer.report.verdict != "oom" or "Nothing on this card" in answer.summary
+        for fix in answer.fixes:
+            assert estimate(setup.replace(**fix.changes)).verdict == fix.report.verdict != "oom", setup
+        assert [fix.alters_result for fix in answer.fixes] == sorted(fix.alters_result for fix in answer.fixes)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"checkpointing": True, "trainable_layers": 2, "modules_to_save": ["lm_head"], "batch_size": 3},
+        {"method": "freeze", "dtype": "bf16", "attention": "eager", "optimizer": "adafactor"},
+        {"quantization": "nf4", "double_quant": True, "dtype": "bf16", "prepare_kbit": True, "optimizer": "adamw_8bit"},
+        {"dtype": "bf16", "trainable_dtype": "bf16", "lora_targets": ["q_proj"], "lora_rank": 4},
+    ],
+    ids=str,
+)
+def test_the_transformers_settings_build_the_model_that_was_priced(config_file, tmp_path, monkeypatch, changes):
+    monkeypatch.chdir(tmp_path)
+    models.empty_model(Setup(model=config_file())).save_pretrained(tmp_path / 'it\'s "mine"')
+    setup, pasted = Setup(model=tmp_path / 'it\'s "mine"', **changes), {}
+    exec(transformers_settings(setup), pasted)
+    ours = models.make_trainable(models.real_model(setup, tmp_path / 'it\'s "mine"', torch.device("cpu")), setup)
+
+    def inventory(model):
+        return [(name, p.shape, p.dtype, p.requires_grad) for name, p in model.named_parameters()]
+
+    assert inventory(pasted["model"]) == inventory(ours)
+    assert pasted["model"].config._attn_implementation == setup.attention
+    args = pasted["args"]
+    assert (args.per_device_train_batch_size, args.activation_checkpointing) == (setup.batch_size, setup.checkpointing)
+
+
+def test_the_llama_factory_settings_use_its_own_switches():
+    setup = SEVEN.replace(quantization="nf4", lora_targets=["q_proj", "v_proj"], autocast="bf16", attention="eager")
+    text = llama_factory_settings(setup)
+    expected = {
+        "model_name_or_path": "meta-llama/Llama-2-7b-hf",
+        "lora_target": "q_proj,v_proj",
+        "quantization_bit": 4,
+        "double_quantization": False,  # on by default there
+        "disable_gradient_checkpointing": True,  # and so is checkpointing
+        "flash_attn": "disabled",
+        "cutoff_len": 2048,
+        "bf16": True,
+    }
+    assert yaml.safe_load(text).items() >= expected.items() and "Differs" not in text
+    assert "Differs" in llama_factory_settings(SEVEN.replace(dtype="fp32"))
+    assert yaml.safe_load(llama_factory_settings(SEVEN.replace(model="a: b\n#")))["model_name_or_path"] == "a: b\n#"

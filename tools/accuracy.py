@@ -1,0 +1,183 @@
+"""Check the instruments against each other and against real GPUs, and write docs/accuracy.md.
+
+python tools/accuracy.py      about 15 minutes on two cores; needs Linux, for DeepSpeed
+"""
+
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import version
+from itertools import islice
+from statistics import mean, median
+from string import Template
+
+import fitcheck
+from build_notebooks import LESSONS, ROOT, shown_setups
+from random_setups import random_setups
+from scores import Row, errors, floors_above_the_time, pairs, published, setup_of, wrong_verdicts
+from tqdm import tqdm
+
+from vramlab import GiB, MiB, Report, Setup, dry_run, estimate, model_shape, report, sweep
+from vramlab.drawing.style import finish, legend_above, new_axes
+from vramlab.formulas import slack, speed
+
+ZERO_MODES = [{}, {"sharding": "zero1"}, {"sharding": "zero2"}, {"sharding": "zero3"}]
+ZERO_MODES += [{"sharding": "zero2", "offload": "optimizer"}, {"sharding": "zero3", "offload": "all"}]
+ZERO_BASES = [
+    Setup(layers=4, method="full", dtype="bf16", optimizer="adamw_fused", seq_len=4, n_gpus=2),
+    Setup(layers=8, lora_rank=64, seq_len=128, n_gpus=2),
+    Setup(layers=10, method="full", grad_accumulation=2, checkpointing=True, seq_len=16, n_gpus=2),
+]
+
+
+def line(what: str, against: str, found: list[float], **targets: float | None) -> str:
+    """A row of the table. `targets` names the statistics to show, each with its limit if it has one."""
+    statistics = {"mean": mean(found), "median": median(found), "worst": max(found)}
+    wanted = ", ".join(f"{name} {limit * 100:g}%" for name, limit in targets.items() if limit) or "none"
+    reached = ", ".join(f"{name} {statistics[name]:.2%}" for name in targets)
+    missed = any(limit and statistics[name] > limit for name, limit in targets.items())
+    return f"| {what} | {against} | {len(found)} | {wanted} | {reached}{' **(missed)**' * missed} |"
+
+
+def fitcheck_bytes(row: Row) -> dict[str, float]:
+    setup = setup_of(row)
+    shape = model_shape(setup.model)
+    model = fitcheck.ModelConfig(
+        name=setup.model,
+        num_params=shape.parameters,
+        hidden_size=shape.hidden,
+        num_layers=shape.layers,
+        num_attention_heads=shape.heads,
+        num_kv_heads=shape.kv_heads,
+        intermediate_size=shape.intermediate,
+        vocab_size=shape.vocab,
+        head_dim=shape.head_dim,
+        tie_word_embeddings=shape.tied,
+    )
+    training = fitcheck.TrainingConfig(
+        precision=setup.dtype,
+        quantization=setup.quantization or "none",
+        double_quant=setup.double_quant,
+        optimizer_dtype=setup.trained_dtype,
+        batch_size=setup.batch_size,
+        seq_len=setup.seq_len,
+        lora_rank=setup.lora_rank if setup.method == "lora" else None,
+        lora_targets=list(shape.linears if setup.lora_targets == "all-linear" else setup.lora_targets),
+        grad_checkpoint=setup.checkpointing,
+        flash_attn=setup.attention != "eager",
+    )
+    answer = fitcheck.estimate(model, training, fitcheck.get_gpu({"T4": "t4", "A100-80GB": "a100-80"}[str(setup.gpu)]))
+    return {"allocated_bytes": (answer.total_mib - answer.overhead_mib) * MiB, "process_bytes": answer.total_mib * MiB}
+
+
+def comparison() -> str:
+    lines = []
+    for match, card in (("exact", "T4"), ("close", "A100")):
+        for field, name in (("allocated_bytes", "Peak of tensors"), ("process_bytes", "Whole process")):
+            rows = [row for row in published(match) if row.get(field) and not setup_of(row).is_distributed]
+            theirs, ours = (
+                errors([(fitcheck_bytes(row)[field], row[field]) for row in rows]),
+                errors(pairs(rows, field)),
+            )
+            scores = " | ".join(f"{mean(found):.1%}, {max(found):.1%}" for found in (ours, theirs))
+            lines.append(f"| {name} | `{match}`, one {card} | {len(rows)} | {scores} |")
+    return "\n".join(lines)
+
+
+def plot() -> bytes:
+    title = "Estimates against runs published from real GPUs: on the line is exact"
+    frame = new_axes(title, "Source: estimated (up) against published (across).", 2.2, 0.75, 0.1, above=0.55)
+    frame.axis("off")
+    panels: dict[str, tuple[str, int, list[float]]] = {
+        "allocated_bytes": ("Peak of tensors (GiB)", GiB, [2, 5, 10, 20, 50]),
+        "process_bytes": ("Whole process (GiB)", GiB, [2, 5, 10, 20, 50]),
+        "step_seconds": ("Seconds a step", 1, [0.5, 1, 3, 10, 30]),
+    }
+    looks = {"exact": ("o", "#0072B2"), "close": ("s", "#E69F00"), "loose": ("x", "#666666")}
+    for index, (field, (name, unit, ticks)) in enumerate(panels.items()):
+        axes = frame.inset_axes((index * 0.345, 0, 0.29, 1))
+        for match, (marker, colour) in looks.items():
+            predicted, real = zip(*((p / unit, r / unit) for p, r in pairs(published(match), field)), strict=True)
+            axes.loglog(real, predicted, marker, color=colour, markersize=4.5, label=f"{match} rows")
+        limits = (0.7 * ticks[0], 1.9 * ticks[-1])
+        axes.plot(limits, limits, color="#222222", linewidth=0.8, zorder=0)
+        axes.set(xlim=limits, ylim=limits, xlabel="Published", ylabel="" if index else "Estimated")
+        axes.set_title(name, size=10.5)
+        axes.set_xticks(ticks, map(str, ticks))
+        axes.set_yticks(ticks, map(str, ticks))
+        axes.minorticks_off()
+    legend_above(frame, axes.get_legend_handles_labels()[0], raised=0.25)
+    return finish(frame, title).png
+
+
+def constants() -> dict[str, str]:
+    values = {name: v for module in (slack, speed, report) for name, v in vars(module).items() if name.isupper()}
+    in_mib = ("CONTEXT", "CONTEXT_BEFORE_AMPERE", "COLLECTIVES")
+    return {
+        n: f"{v / MiB:,.0f} MiB" if n in in_mib else f"{v:g}" for n, v in values.items() if isinstance(v, int | float)
+    }
+
+
+def main() -> None:
+    exact, close = published("exact"), published("close")
+    single_close = [row for row in close if not setup_of(row).is_distributed]
+    shallow = list(islice(random_setups(seed=100, layers=(2, 3, 4)), 150))
+    deep = list(islice(random_setups(seed=101, layers=(None,)), 20))
+    shown = list(dict.fromkeys(s for lesson in LESSONS for s in shown_setups(lesson) if not s.is_distributed))
+    of_rows = [setup_of(row) for row in exact + single_close if row.get("allocated_bytes")]
+    todo = list(dict.fromkeys(deep + shown + of_rows + shallow))
+    with ProcessPoolExecutor(min(4, os.cpu_count() or 1), multiprocessing.get_context("spawn")) as pool:
+        dry = dict(zip(todo, tqdm(pool.map(dry_run, todo), "Dry runs", len(todo), mininterval=20), strict=True))
+    on_ranks = sweep(base.replace(**mode) for base in ZERO_BASES for mode in ZERO_MODES)
+    if any(run.source != "measured" for run in on_ranks):
+        raise SystemExit("A DeepSpeed run did not fit this machine's RAM, so docs/accuracy.md is unchanged.")
+
+    def against(reports: list[Report], field: str = "peak_bytes") -> list[float]:
+        return errors([(getattr(estimate(r.setup), field), getattr(r, field)) for r in reports if getattr(r, field)])
+
+    def against_dry(setups: list[Setup]) -> list[float]:
+        return against([dry[setup] for setup in setups])
+
+    peak, scored, ranks = "allocated_bytes", exact + close, "DDP and DeepSpeed measured on 2 CPU ranks"
+    table = [
+        line("`estimate`", "`dry_run`: random setups, 2 to 4 layers", against_dry(shallow), median=0.01, worst=0.05),
+        line("`estimate`", "`dry_run`: random setups, all layers", against_dry(deep), median=0.01, worst=0.05),
+        line("`estimate`", "`dry_run`: the lessons' setups", against_dry(shown), worst=0.02),
+        line("`estimate`'s peak", "`exact` rows", errors(pairs(exact, peak)), mean=0.007, worst=0.03),
+        line("`dry_run`'s peak", "`exact` rows", errors(pairs(exact, peak, dry.__getitem__)), mean=0.007, worst=0.03),
+        line("`estimate`'s peak", "`close` rows, FSDP included", errors(pairs(close, peak)), worst=0.1),
+        line(
+            "`dry_run`'s peak", "`close` rows, one GPU", errors(pairs(single_close, peak, dry.__getitem__)), worst=0.1
+        ),
+        line("`estimate`'s peak", "`loose` rows", errors(pairs(published("loose"), peak)), worst=None),
+        line("Sharding: peak", ranks, against(on_ranks), worst=0.05),
+        line("Sharding: `host_bytes`", ranks, against(on_ranks, "host_bytes"), worst=0.05),
+        line("Sharding: `traffic_bytes`", ranks, against(on_ranks, "traffic_bytes"), worst=0.05),
+        line(
+            "`process_bytes`", "`exact` and `close` rows", errors(pairs(scored, "process_bytes")), mean=0.08, worst=None
+        ),
+        line(
+            "`step_seconds`", "`exact` and `close` rows", errors(pairs(scored, "step_seconds")), median=0.2, worst=None
+        ),
+    ]
+    timed = [row for row in published("exact", "close", "loose") if row.get("step_seconds")]
+    for what, rows, name, target, count in (
+        ("`verdict`", scored, "`exact` and `close` rows", "0 wrong", wrong_verdicts),
+        ("`verdict`", published("loose"), "`loose` rows", "none", wrong_verdicts),
+        ("`floor_seconds`", timed, "every published time", "0 wrong", floors_above_the_time),
+    ):
+        table.append(f"| {what} | {name} | {len(rows)} | {target} | {len(count(rows))} wrong |")
+    for setup in sorted(todo, key=lambda setup: -against_dry([setup])[0])[:3]:
+        print(f"Furthest from its dry run, by {against_dry([setup])[0]:.1%}: {setup}")
+
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "peft", "deepspeed"))
+    template = Template((ROOT / "tools" / "accuracy.md.in").read_text(encoding="utf-8"))
+    page = template.substitute(table="\n".join(table), comparison=comparison(), libraries=libraries, **constants())
+    (ROOT / "docs" / "accuracy.md").write_text(page, encoding="utf-8")
+    (ROOT / "docs" / "accuracy.png").write_bytes(plot())
+    print("\n".join(table))
+
+
+if __name__ == "__main__":
+    os.environ["VRAMLAB_PROGRESS"] = "0"
+    main()

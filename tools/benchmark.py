@@ -1,0 +1,60 @@
+"""Times for the things that a learner waits for.
+
+python tools/benchmark.py
+"""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+from statistics import median
+
+from random_setups import random_setups
+
+from vramlab import Setup, estimate, plan
+
+BIG = Setup(model="Qwen2.5-32B", gpu="A100-80GB", dtype="bf16", seq_len=2048, checkpointing=True)
+
+
+def seconds(work: Callable[[], object], repeats: int = 5) -> float:
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return median(times)
+
+
+def main() -> None:
+    setups = list(islice(random_setups(seed=0, layers=(None,)), 200))
+    times = [seconds(partial(estimate, setup)) for setup in setups]
+    print(f"estimate, 200 random setups: median {median(times) * 1e3:.2f} ms, worst {max(times) * 1e3:.2f} ms")
+    times = [seconds(partial(plan, setup), repeats=1) for setup in setups if setup.gpu]
+    print(f"plan, the {len(times)} of them with a GPU: median {median(times):.2f} s, worst {max(times):.2f} s")
+    command = [sys.executable, "-m", "vramlab", "estimate", "--model", BIG.model, "--gpu", "A100-80GB"]
+    print(f"vramlab estimate: {seconds(partial(subprocess.check_output, command)):.2f} s")
+
+    code = f"""
+import resource, time
+from vramlab import Setup, dry_run
+started = time.perf_counter()
+dry_run({BIG!r})
+ram_gib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+print(f"{{time.perf_counter() - started:.0f}} s, {{ram_gib:.1f}} GiB of RAM")
+"""
+    print(
+        "dry_run of 32B, LoRA on all layers:", subprocess.check_output([sys.executable, "-c", code], text=True), end=""
+    )
+
+    from vramlab.teach import Explorer
+
+    box = Explorer({"32B": BIG}, ["checkpointing"]).controls["checkpointing"]
+    print(f"A widget's redraw, in the kernel: {seconds(lambda: setattr(box, 'value', not box.value)):.2f} s")
+
+
+if __name__ == "__main__":
+    os.environ["VRAMLAB_PROGRESS"] = "0"
+    main()

@@ -1,0 +1,49 @@
+"""How far predictions lie from the runs that others measured on real GPUs. The tests and the docs share this."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from vramlab import Report, Setup, estimate
+from vramlab._files import DATA
+
+Row = dict[str, Any]
+
+_PREDICTS = {"allocated_bytes": "peak_bytes", "process_bytes": "process_bytes", "step_seconds": "step_seconds"}
+
+
+def published(*matches: str) -> list[Row]:
+    rows = map(json.loads, (DATA / "published-runs.jsonl").read_text(encoding="utf-8").splitlines())
+    return [row for row in rows if row["match"] in matches]
+
+
+def setup_of(row: Row) -> Setup:
+    return Setup(**row["setup"])
+
+
+def pairs(rows: list[Row], field: str, instrument: Callable[[Setup], Report] = estimate) -> list[tuple[float, float]]:
+    """(predicted, published) for each row that has this field."""
+    return [(getattr(instrument(setup_of(row)), _PREDICTS[field]), row[field]) for row in rows if row.get(field)]
+
+
+def errors(compared: list[tuple[float, float]]) -> list[float]:
+    return [abs(predicted / real - 1) for predicted, real in compared]
+
+
+def wrong_verdicts(rows: list[Row]) -> list[str]:
+    """The ids of rows said to fit that died, said to die that finished, or doubted though they had room."""
+
+    def is_wrong(row: Row) -> bool:
+        report = estimate(setup_of(row))
+        assert report.setup.card
+        if row["oom"]:
+            return report.verdict == "fits"
+        had_room = 0 < (row.get("process_bytes") or 0) < 0.8 * report.setup.card.capacity_bytes
+        return report.verdict == "oom" or (had_room and report.verdict != "fits")
+
+    return [row["id"] for row in rows if is_wrong(row)]
+
+
+def floors_above_the_time(rows: list[Row]) -> list[str]:
+    timed = (row for row in rows if row.get("step_seconds"))
+    return [row["id"] for row in timed if (estimate(setup_of(row)).floor_seconds or 0) > row["step_seconds"]]
