@@ -1,5 +1,6 @@
 import _thread
 import contextlib
+import gc
 import subprocess
 import sys
 import threading
@@ -7,10 +8,15 @@ import time
 
 import psutil
 import pytest
+import torch
 from record_zero import lesson_setups
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.profiler import ProfilerActivity, profile
+from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from vramlab import Setup, Unsupported, estimate, measure, sweep
-from vramlab.bench import launch
+from vramlab.bench import launch, models, step
 
 needs_deepspeed = pytest.mark.skipif(not launch.is_available(), reason="DeepSpeed runs on Linux only")
 
@@ -87,6 +93,39 @@ def test_ranks_end_when_their_parent_is_killed(config_file, tmp_path):
     for rank in survivors:
         rank.kill()
     assert (len(ranks), survivors) == (2, [])
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"seq_len": 16}, {"method": "full"}, {"method": "full", "checkpointing": False, "grad_accumulation": 2}],
+    ids=str,
+)
+def test_the_fsdp_formulas_follow_torchs_fsdp2(config_file, changes):
+    """One real rank of four, whose exchanges go nowhere, counted by torch's allocator."""
+    model = config_file(hidden_size=256, intermediate_size=896, vocab_size=4000, num_hidden_layers=8)
+    setup = Setup(model=model, n_gpus=4, sharding="fsdp", optimizer="adamw_fused", checkpointing=True).replace(
+        **changes
+    )
+    torch.distributed.init_process_group("fake", rank=0, world_size=4, store=FakeStore())
+    try:
+        mesh = init_device_mesh("cpu", (4,))
+        with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as recording:
+            model = models.make_trainable(models.empty_model(setup), setup)
+            for module in [*models._layers(model), model]:
+                fully_shard(module, mesh=mesh)
+            training = step.Training(model, setup, torch.device("cpu"))
+            training.warm_up()
+            gc.collect()
+            with torch.profiler.record_function("steady step"):
+                training.step(training.batches(setup.seq_len))
+    finally:
+        torch.distributed.destroy_process_group()
+    events = sorted(recording.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    live = torch.tensor([event.nbytes() * (event.name() == "[memory]") for event in events]).cumsum(0)
+    peak = live[[event.name() for event in events].index("steady step") :].max().item()
+    del model, training, module
+    gc.collect()  # or the next profile would see these tensors being freed
+    assert estimate(setup).peak_bytes == pytest.approx(peak, rel=0.1)
 
 
 def test_without_deepspeed_the_lesson_gets_recordings(monkeypatch):

@@ -121,6 +121,17 @@ def test_the_dry_run_agrees_on_the_other_settings(config_file, changes):
     assert dry_run(setup).peak_bytes == pytest.approx(report.peak_bytes, rel=0.005)
 
 
+@pytest.mark.parametrize("family", ["qwen3", "gemma2", "phi", "gpt2", "mixtral"])
+def test_the_dry_run_agrees_on_other_architectures(config_file, family):
+    setup = Setup(model=config_file(model_type=family), dtype="bf16", seq_len=160, lora_targets="all-linear")
+    assert dry_run(setup).peak_bytes == pytest.approx(measure(setup, timed=False).peak_bytes, rel=0.005)
+
+
+def test_a_failure_in_the_models_own_code_becomes_a_message(config_file):
+    with pytest.raises(Unsupported, match=r"IndexError.*rows this long"):
+        measure(Setup(model=config_file(model_type="gpt2", n_positions=8), seq_len=16))
+
+
 @pytest.mark.parametrize("seq_len", [16, 64], ids=["as long as a head is wide", "as long as the model is wide"])
 def test_only_scores_count_as_attention(config_file, seq_len):
     setup = Setup(model=config_file(), method="full", seq_len=seq_len, batch_size=32)

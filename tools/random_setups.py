@@ -20,7 +20,9 @@ def random_setups(seed: int, layers: tuple[int | None, ...]) -> Iterator[Setup]:
             "lora_rank": pick([4, 8, 16, 64, 256]),
             "lora_targets": pick(["all-linear", ["q_proj", "v_proj"], rng.sample(PROJECTIONS, rng.randint(1, 5))]),
             "lora_dropout": pick([0.0, 0.0, 0.05]),
-            "modules_to_save": pick([[], [], [], [], ["lm_head"], ["embed_tokens", "lm_head"], ["norm"]]),
+            "modules_to_save": pick(
+                [[], [], [], [], ["lm_head"], ["embed_tokens", "lm_head"], ["norm", "input_layernorm"]]
+            ),
             "quantization": (quantization := pick([None, None, "nf4", "nf4", "int8"])),
             "double_quant": quantization == "nf4" and pick([True, False]),
             "prepare_kbit": pick([True, False]) if quantization else rng.random() < 0.05,

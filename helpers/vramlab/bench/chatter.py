@@ -1,4 +1,4 @@
-"""What the learner sees while the bench works: our progress bar, and none of the libraries' remarks."""
+"""What the learner sees while the bench works: our progress bar and messages, and none of the libraries' remarks."""
 
 import logging
 import os
@@ -6,6 +6,20 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+
+from ..errors import Unsupported, VramLabError
+
+
+@contextmanager
+def explained(what_failed: str, hint: str) -> Iterator[None]:
+    """A model's own code can fail in any way. Make that a message, with the original error as its cause."""
+    try:
+        yield
+    except VramLabError:
+        raise
+    except Exception as error:
+        reason = (str(error).strip() or "no message").splitlines()[0]
+        raise Unsupported(f"{what_failed} with this setup ({type(error).__name__}: {reason}). {hint}") from error
 
 
 def progress_bar(description: str, total: int) -> Any:

@@ -7,15 +7,15 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from ..catalog import model_label
-from ..errors import Unsupported, VramLabError
+from ..errors import Unsupported
 from ..formulas import estimate, predicted_report
 from ..kernels import attention_kernel, cublas_workspace
 from ..report import Report, thinned
 from ..settings import Setup, require_setup
 from . import stand_ins
-from .chatter import progress_bar, quiet
+from .chatter import explained, progress_bar, quiet
 from .meter import Meter
-from .models import empty_model, make_trainable
+from .models import empty_model, make_trainable, surprises
 from .step import Batch, Training, unpacked_weight
 
 
@@ -26,18 +26,10 @@ def dry_run(setup: Setup) -> Report:
         raise Unsupported(
             "dry_run covers one device. For n_gpus, sharding or offload use estimate, or measure a small model."
         )
-    try:
-        with quiet(), progress_bar(f"Dry run of {model_label(setup.model)}", total=2) as bar:
-            return _with_time(_run(setup, bar))
-    except VramLabError:
-        raise
-    except Exception as error:  # a model's own code can fail in any way on tensors without values
-        reason = (str(error).strip() or "no message").splitlines()[0]
-        raise Unsupported(
-            f"dry_run cannot run {model_label(setup.model)} with this setup ({type(error).__name__}: {reason}). "
-            "Some models need attention='eager'. Code that reads its tensors' values, as a router of experts "
-            "may, cannot run without data: use measure with layers=1 or 2."
-        ) from error
+    hint = "Code that reads its tensors' values cannot run without data: try measure, with layers=1 or 2."
+    name = model_label(setup.model)
+    with explained(f"dry_run cannot run {name}", hint), quiet(), progress_bar(f"Dry run of {name}", total=2) as bar:
+        return _with_time(_run(setup, bar))
 
 
 def _with_time(report: Report) -> Report:
@@ -53,6 +45,8 @@ def _run(setup: Setup, bar: Any) -> Report:
     # peft cannot wrap a fake model, so the model is built on the meta device and made fake afterwards.
     with torch.device("meta"):
         model = empty_model(setup)
+        if setup.attention == "flash_attention_2":  # its stand-in takes SDPA's place
+            model.config._attn_implementation = "sdpa"
         if setup.quantization:
             stand_ins.quantized_layers(model, setup)
         model = make_trainable(model, setup)
@@ -66,8 +60,10 @@ def _run(setup: Setup, bar: Any) -> Report:
         meter.add(cublas_workspace(setup), "other")
         training.metered_step(meter)
     timeline = thinned(meter.timeline()[0])
-    kernel = attention_kernel(setup, masked=any(moment.parts["attention"] for moment in timeline))
-    return predicted_report(setup, "dry run", timeline, training.trainable_parameters, kernel, stand_ins.notes(setup))
+    # A fused CPU kernel stands for whichever fused kernel the card would take.
+    kernel = attention_kernel(setup, meter.was_masked) if meter.kernel == "sdpa_flash_cpu" else meter.kernel or "eager"
+    notes = [*surprises(model, setup), *stand_ins.notes(setup)]
+    return predicted_report(setup, "dry run", timeline, training.trainable_parameters, kernel, notes)
 
 
 def _make_fake(model: torch.nn.Module, setup: Setup) -> None:

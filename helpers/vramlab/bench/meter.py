@@ -49,6 +49,7 @@ class Meter(TorchDispatchMode):
         self.device, self.seq_len, self.vocab, self.scratch = device, seq_len, vocab, scratch
         self.phase = "forward"
         self.kernel: str | None = None
+        self.was_masked = False  # whether that kernel was handed a mask
         self.on_host = False  # set while code runs that offload would run in the host's RAM
         self.exchanged = 0  # bytes handed to other ranks, counting an all-reduce's two rounds
         self._live: dict[int, tuple[Block, weakref.ref[torch.UntypedStorage]]] = {}
@@ -90,7 +91,8 @@ class Meter(TorchDispatchMode):
         if func.namespace == "c10d":  # the whole tensor is the larger argument, the shard the smaller
             whole = max(sum(tensor.nbytes for tensor in tensors_in(arg)) for arg in args)
             self.exchanged += whole * (2 if name.startswith("allreduce") else 1)
-        self.kernel = _KERNELS.get(name, self.kernel)
+        if name in _KERNELS:
+            self.kernel, self.was_masked = _KERNELS[name], (kwargs or {}).get("attn_mask") is not None
         for tensor in tensors_in(result):
             if self._block(tensor) is None:
                 self._track(tensor, self._part(name, tensor, args))
@@ -120,7 +122,8 @@ class Meter(TorchDispatchMode):
                 return "attention"
         if shape[-1:] == (self.vocab,):
             return "logits"
-        if self.phase == "backward" and len(shape) == 2 and shape[0] == self.vocab:
+        is_table = len(shape) == 2 and shape[0] == self.vocab
+        if is_table and (operator == "embedding_dense_backward" or made_from & {"logits", "gradients"}):
             return "gradients"  # of the embedding or the head; when they are tied, one waits for the other
         return "activations"
 

@@ -76,7 +76,7 @@ def empty_model(setup: Setup) -> Any:
     return transformers.AutoModelForCausalLM.from_config(
         load_config(setup),
         dtype=DTYPES[setup.dtype],
-        attn_implementation="eager" if setup.attention == "eager" else "sdpa",
+        attn_implementation="eager" if setup.attention == "eager" else None,  # SDPA, if the model has it
         trust_remote_code=False,
     )
 
@@ -99,7 +99,7 @@ def real_model(setup: Setup, folder: Path | None, device: torch.device) -> Any:
         folder,
         config=config,
         dtype=DTYPES[setup.dtype],
-        attn_implementation=setup.attention.removesuffix("_math"),
+        attn_implementation=None if setup.attention.startswith("sdpa") else setup.attention,
         device_map={"": device},
         **options,
     )
@@ -161,6 +161,20 @@ def _lora_config(model: Any, setup: Setup, first_trained: int) -> Any:
         exclude_modules=[name for name, module in model.named_modules() if module in frozen] or None,
         modules_to_save=list(setup.modules_to_save) or None,
     )
+
+
+def surprises(model: Any, setup: Setup) -> list[str]:
+    """Where transformers did something other than what the setup asked for."""
+    has_experts = any(parameter.ndim == 3 for parameter in model.parameters())
+    notes = {
+        "transformers has no SDPA for this model, so eager attention ran.": (
+            setup.attention != "eager" and model.config._attn_implementation == "eager"
+        ),
+        "bitsandbytes quantizes only linear layers: the experts stay as they were loaded.": (
+            setup.quantization and has_experts
+        ),
+    }
+    return [note for note, applies in notes.items() if applies]
 
 
 def weight_tensors(model: torch.nn.Module) -> list[torch.Tensor]:

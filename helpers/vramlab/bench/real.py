@@ -12,7 +12,7 @@ from ..report import Report
 from ..settings import Setup
 from ..units import size
 from . import launch, recorded
-from .chatter import progress_bar, quiet
+from .chatter import explained, progress_bar, quiet
 from .guard import admit, device_for, predict
 from .run import release_memory, train_and_report
 
@@ -70,15 +70,16 @@ def _on_ranks(jobs: list[tuple[Setup, Path | None]], timed: bool, advance: Calla
 
 def _in_this_process(setup: Setup, folder: Path | None, timed: bool, advance: Callable[[], object]) -> Report:
     device = torch.device("cuda", torch.cuda.current_device()) if setup.gpu else torch.device("cpu")
-    try:
-        with quiet(), torch.random.fork_rng([device] if setup.gpu else []), torch.enable_grad():
-            return train_and_report(setup, folder, device, timed, advance)
-    except torch.OutOfMemoryError as error:
-        # Keep only the text: the exception's traceback holds the model, and with it the GPU's memory.
-        message = ". ".join(str(error).split(". ")[:2])
-    finally:
-        release_memory()
-    release_memory()
+    hint = "Check that the model's files are whole, and that it takes rows this long."
+    with explained(f"measure cannot run {model_label(setup.model)}", hint):
+        try:
+            with quiet(), torch.random.fork_rng([device] if setup.gpu else []), torch.enable_grad():
+                return train_and_report(setup, folder, device, timed, advance)
+        except torch.OutOfMemoryError as error:
+            # Keep only the text: the exception's traceback holds the model, and with it the GPU's memory.
+            message = ". ".join(str(error).split(". ")[:2])
+        finally:
+            release_memory()
     raise OutOfMemory(
         f"{message}. The step needs about {size(predict(setup).peak_bytes)} for tensors alone. The memory is "
         "free again: lower seq_len= or batch_size=, or use dry_run(setup)."

@@ -12,7 +12,7 @@ from ..kernels import cautions
 from ..report import Moment, Report, thinned
 from ..settings import Setup
 from .meter import Meter
-from .models import make_trainable, real_model
+from .models import make_trainable, real_model, surprises
 from .step import Training, unpacked_weight
 
 
@@ -70,8 +70,8 @@ def train_and_report(
         device=_device_name(setup, on_cuda),
         timeline=timeline,
         trainable_parameters=training.trainable_parameters,
-        kernel=meter.kernel or setup.attention,
-        warnings=(*cautions(setup), *_notes(setup, folder, on_cuda)),
+        kernel=meter.kernel or model.config._attn_implementation,
+        warnings=(*cautions(setup), *surprises(model, setup), *_notes(setup, folder, on_cuda)),
         host_bytes=host_bytes if setup.offload else None,
         traffic_bytes=meter.exchanged * (n - 1) // n if n > 1 else None,
         reserved_bytes=reserved_bytes,

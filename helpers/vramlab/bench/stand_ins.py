@@ -49,6 +49,8 @@ def installed(setup: Setup) -> Iterator[None]:
             is_autocast_enabled = torch.is_autocast_enabled
             stack.enter_context(patch.object(F, "dropout", _cuda_dropout))
             stack.enter_context(patch.object(F, "softmax", _cuda_softmax))
+            if setup.attention == "sdpa":
+                stack.enter_context(patch.object(F, "scaled_dot_product_attention", _cuda_sdpa))
             # Asked with no device, this means CUDA. peft asks it before casting an adapter's input.
             stack.enter_context(patch("torch.is_autocast_enabled", lambda device="cpu": is_autocast_enabled(device)))
         if setup.attention == "flash_attention_2":
@@ -76,6 +78,11 @@ def _flash_attention_2(module: Any, query: Any, key: Any, value: Any, *_: Any, *
 def _cuda_dropout(x: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> torch.Tensor:
     """CUDA keeps a mask of one byte a number; the CPU keeps one as wide as the input."""
     return torch.native_dropout(x, p, True)[0] if training and p else x
+
+
+def _cuda_sdpa(query: Any, key: Any, value: Any, attn_mask: Any = None, dropout_p: float = 0, **options: Any) -> Any:
+    """CUDA's fused kernels drop out on the fly and keep nothing for it. The CPU would take the math kernel."""
+    return torch._C._nn.scaled_dot_product_attention(query, key, value, attn_mask=attn_mask, **options)
 
 
 def _cuda_softmax(x: torch.Tensor, dim: int = -1, _stacklevel: int = 3, dtype: Any = None) -> torch.Tensor:

@@ -35,7 +35,9 @@ class Layer:
         """down(silu(gate(x)) × up(x)): the widest tensors of the layer, and usually its peak."""
         numbers = self.setup.tokens * self.shape.intermediate
         normed = self._norm("post_attention_layernorm", self.setup.tokens, x)
+        first = len(self.operations)
         gate, up = self._project(["gate_proj", "up_proj"], normed)
+        input_is_kept = any(op.keeps_input or op.pinned for op in self.operations[first:])
         wide = numbers * gate.width
         # While `up` runs, the gate and its SiLU wait; on the way back, the gate and the SiLU's gradient.
         for op in self.operations[-1 - has_adapter(self.setup, "up_proj", self.is_trained) :]:
@@ -44,8 +46,12 @@ class Layer:
         # SiLU keeps the gate. The product keeps each factor for the other's gradient.
         factors = gate.needs_gradient + up.needs_gradient
         kept = wide * (gate.needs_gradient + factors)
+        rest = len(self.operations)
         self.operations.append(Operation(kept=kept, forward=wide * (3 - factors), backward=wide * (1 + factors)))
-        return self._project(["down_proj"], Flow(gate.dtype, bool(factors)))[0]
+        down = self._project(["down_proj"], Flow(gate.dtype, bool(factors)))[0]
+        for op in self.operations[rest:]:  # the MLP's input lives until it returns, kept or not
+            op.forward += 0 if input_is_kept else self.setup.tokens * self.shape.hidden * normed.width
+        return down
 
     def _norm(self, name: str, rows: int, x: Flow) -> Flow:
         trained_dtype = trained_dtype_of(self.setup, name, self.is_trained)
@@ -68,11 +74,12 @@ class Layer:
         input_bytes = setup.tokens * linear.inputs * x.width
         for op in ops[0 if is_kept and not setup.checkpointing else 1 :]:
             op.pinned = 0
-        is_kept = is_kept or (bool(ops[0].pinned) and not setup.checkpointing)
+        is_pinned = bool(ops[0].pinned)
+        is_kept = is_kept or (is_pinned and not setup.checkpointing)
         for op in ops:
             if op.keeps_input and not is_kept:
                 op.kept, is_kept = op.kept + input_bytes, True
-            op.forward += 0 if is_kept else input_bytes
+            op.forward += 0 if is_kept or is_pinned else input_bytes
         self.operations += ops
         return outputs
 

@@ -12,8 +12,6 @@ from .zero import zero_1_or_2, zero_3
 
 def keeps_gradients(setup: Setup) -> bool:
     """Whether gradients pile up during backward, as opposed to being added to older ones or sent away."""
-    if setup.sharding == "zero1" and setup.offload:
-        return True
     return setup.sharding in (None, "zero1") and setup.grad_accumulation == 1
 
 
@@ -46,6 +44,8 @@ def _fsdp(setup: Setup, shape: Shape, weights: Weights, walk: Walk) -> Placed:
     stays = not setup.offload  # gradients and state, on the device
     timeline = Timeline(setup, 0 if setup.offload == "all" else weights.n_bytes // n, state * stays, 0)
 
+    # A gather arrives in one flat buffer and is copied out. The embedding and the head come first, together.
+    timeline.note("forward", gradients * stays * (accumulation > 1), 2 * (outside_layers + layer) * gathers)
     for moment, depth in zip(walk.moments, walk.depths, strict=True):
         in_layers, is_backward = 0 < depth <= shape.layers, moment.phase == "backward"
         done = 1 if accumulation > 1 else is_backward * max(0, 1 - depth / shape.layers)

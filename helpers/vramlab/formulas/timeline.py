@@ -158,6 +158,7 @@ class Walk:
     def _forward(self, phase: str, operations: list[Operation], beside: int) -> None:
         for op in operations:
             self._keep(1, [op])
+            beside += op.pinned * (phase == "backward")  # recomputing pins the same input a second time
             self._note(phase, activations=op.forward + beside, attention=op.forward_scores, other=op.forward_weight)
 
     def _backward(self, operations: list[Operation], beside: int) -> None:

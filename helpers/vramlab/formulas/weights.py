@@ -66,8 +66,7 @@ def trained_dtype_of(setup: Setup, name: str, in_trained_layer: bool = False) ->
     """The type in which a module's own weight trains, or `None` when it is frozen."""
     if setup.method == "full" or (setup.method == "freeze" and in_trained_layer):
         return setup.trained_dtype
-    # peft matches the end of a name, so "norm" means every norm.
-    return setup.saved_modules_dtype if name.endswith(tuple(setup.modules_to_save)) else None
+    return setup.saved_modules_dtype if name in setup.modules_to_save else None
 
 
 def has_adapter(setup: Setup, name: str, in_trained_layer: bool) -> bool:

@@ -1,5 +1,6 @@
 """DeepSpeed's ZeRO, with the buffers that it really allocates and transformers' "auto" bucket sizes."""
 
+from ..report import Moment
 from ..settings import Setup
 from ..shapes import Shape
 from ..units import BYTES
@@ -22,18 +23,27 @@ def _update_scratch(setup: Setup, numel: int) -> int:
     return scratch_bytes(setup.optimizer, _flat(numel), on_gpu=bool(setup.gpu) and not setup.offload)
 
 
-def _slice(runs: list[tuple[int, list[Weight]]], wanted: int) -> tuple[int, int]:
-    """Take `wanted` parameters from the front. Returns those of every tensor touched, and the largest piece."""
-    touched = largest = 0
-    for times, run in runs:
+def _slice(trained: Weights, wanted: int, from_end: bool) -> tuple[Weights, int]:
+    """The tensors that the first or last `wanted` parameters touch, and the largest piece of one among them."""
+    order = -1 if from_end else 1
+    touched, largest = Weights([]), 0
+    for times, run in trained.runs[::order]:
         size = sum(weight.numel for weight in run)
-        whole_runs = min(times, max(0, wanted - touched) // size) if size else 0
-        if whole_runs:
-            touched, largest = touched + whole_runs * size, max(largest, *(weight.numel for weight in run))
-        for weight in run if whole_runs < times else ():
-            if touched < wanted:
-                touched, largest = touched + weight.numel, max(largest, min(weight.numel, wanted - touched))
+        if whole_runs := size and min(times, max(0, wanted) // size):
+            touched.runs.append((whole_runs, run))
+            wanted, largest = wanted - whole_runs * size, max(largest, *(weight.numel for weight in run))
+        for weight in run[::order] if whole_runs < times else ():
+            if wanted > 0:
+                touched.runs.append((1, [weight]))
+                wanted, largest = wanted - weight.numel, max(largest, min(weight.numel, wanted))
     return touched, largest
+
+
+def _head_gradient(trained: Weights, shape: Shape, moment: Moment, depth: int) -> int:
+    """Offload takes each gradient's norm as it arrives. The head's comes first, with the activations still alive."""
+    is_just_past_head = moment.phase == "backward" and depth > shape.layers and not moment.parts["logits"]
+    is_new = is_just_past_head and moment.parts["gradients"] < shape.vocab
+    return is_new * sum(weight.n_bytes for weight in trained.runs[-1][1] if weight.rows == shape.vocab)
 
 
 def zero_1_or_2(setup: Setup, shape: Shape, weights: Weights, walk: Walk) -> Placed:
@@ -45,23 +55,28 @@ def zero_1_or_2(setup: Setup, shape: Shape, weights: Weights, walk: Walk) -> Pla
 def _zero_1_or_2_rank(setup: Setup, shape: Shape, weights: Weights, walk: Walk, is_last: bool) -> Placed:
     trained, width, accumulates = weights.trained, BYTES[setup.dtype], setup.grad_accumulation > 1
     share, largest, stays = -(-trained.numel // setup.n_gpus), trained.largest.n_bytes, not setup.offload
-    touched, piece = _slice(
-        [(times, run[::-1]) for times, run in trained.runs[::-1]] if is_last else trained.runs, share
-    )
-    own = touched * width * stays  # a rank keeps the whole gradient of every tensor that its slice touches
+    touched, piece = _slice(trained, share, from_end=is_last)
+    own = touched.n_bytes * stays  # a rank keeps the whole gradient of every tensor that its slice touches
     state = 4 * share + state_bytes(setup.optimizer, _flat(share))  # fp32 master weights, and their moments
     bucket = shape.hidden**2 * width
     timeline = Timeline(setup, weights.n_bytes, state * stays, 0 if stays else largest)
 
     # Stage 1 lets all the gradients pile up. Stage 2 sends each one away as soon as it exists.
     piles_up = setup.sharding == "zero1"
-    earlier = (trained.n_bytes if piles_up and stays else own) * accumulates
+    earlier = (trained.n_bytes if piles_up else own) * accumulates
+    embedding = trained.runs[0][1]
+    in_layers = [(times, weight) for times, run in touched.runs for weight in run if weight.rows != shape.vocab]
+    # Under offload, until the last micro-batch, a rank holds on to those of its gradients that fit no bucket.
+    lingering = sum(times * weight.n_bytes for times, weight in in_layers if weight.n_bytes > bucket)
+    received = own if stays else lingering * accumulates
+    # The buffer for them appears with the rank's first gradient: at once on the last rank, late on the first.
+    from_depth = shape.layers if is_last else 0 if in_layers or not embedding else -1
     for moment, depth in zip(walk.moments, walk.depths, strict=True):
         is_backward = moment.phase == "backward"
-        has_begun = is_backward and not piles_up and depth <= (shape.layers if is_last else 0)
-        if has_begun and not is_last and touched <= sum(weight.numel for weight in trained.runs[0][1]):
-            has_begun = False  # this rank owns nothing but the embedding, whose gradient comes last
-        timeline.add(moment, gradients=earlier + own * has_begun, other=bucket * is_backward)
+        has_begun = is_backward and not piles_up and depth <= (from_depth if stays else min(1, from_depth))
+        timeline.add(moment, gradients=earlier + received * has_begun, other=bucket * is_backward)
+        if is_last and not (stays or piles_up) and (head := _head_gradient(trained, shape, moment, depth)):
+            timeline.add(moment, gradients=head, other=bucket + max(head, 8 * piece))
     waiting = trained.n_bytes if piles_up else earlier + largest
     # The gradient's norm is taken in float64, a tensor at a time.
     timeline.note("backward", waiting + own, bucket + (0 if stays else max(largest, 8 * piece)))
@@ -74,7 +89,7 @@ def _zero_1_or_2_rank(setup: Setup, shape: Shape, weights: Weights, walk: Walk, 
     reductions = 1 if piles_up else setup.grad_accumulation
     return timeline.done(
         exchanged=(2 * reductions + 1) * trained.n_bytes,  # all-reduce the gradients, then gather the new weights
-        host=state + share * (4 + width * (1 + accumulates)) + largest + _update_scratch(setup, share),
+        host=state + share * (4 + width * (1 + (reductions > 1))) + largest + _update_scratch(setup, share),
         state=state,
         to_and_from_host=share * (4 + width + 2 * width * (reductions - 1)),
     )
@@ -94,13 +109,17 @@ def zero_3(setup: Setup, shape: Shape, weights: Weights, walk: Walk) -> Placed:
     # The last layers are needed again soon after the forward pass, so they stay gathered.
     near = min(shape.layers, max(0, REUSE_DISTANCE / 2 - shape.vocab * shape.hidden) / shape.layer_parameters)
     in_use = layer if setup.checkpointing else max(weight.n_bytes for weight in weights.runs[2][1])
+    embedding_stays = shape.tied or (near == shape.layers and bool(trained.runs[0][1]))
     for moment, depth in zip(walk.moments, walk.depths, strict=True):
         in_layers = 0 < depth <= shape.layers
         layers = round(layer * max(0, min(depth, shape.layers) - (shape.layers - near)))
-        gathered = max(layers, in_use * in_layers) + table * (shape.tied or not in_layers)
+        gathered = max(layers, in_use * in_layers) + table * (embedding_stays or depth == 0)
+        gathered += table * (depth > shape.layers and not shape.tied)  # the head
         prefetched = round(0.9 * shape.hidden**2) * width
-        gathers = n > 1 or setup.offload == "all"  # one rank's shard is the whole weight
+        gathers = n > 1 or bool(setup.offload == "all" and setup.gpu)  # one rank's shard is the whole weight
         timeline.add(moment, gradients=standing, other=(gathered + prefetched) * gathers)
+        if not stays and (head := _head_gradient(trained, shape, moment, depth)):
+            timeline.add(moment, gradients=head, other=gathered * gathers + 8 * head // width // n)
 
     piece, group = -(-largest // n), min(share, SUB_GROUP)
     if stays:
@@ -110,9 +129,10 @@ def zero_3(setup: Setup, shape: Shape, weights: Weights, walk: Walk) -> Placed:
     else:
         timeline.note("backward", largest * width, table * (n > 1) * (setup.method == "full") + 8 * piece)
 
-    kept = round(near * layer) + table * (1 + (not shape.tied))
+    kept = round(near * layer) + table * (1 + (embedding_stays and not shape.tied))
     offloaded = shards * (setup.offload == "all")
-    gathers_twice = max(0, weights.n_bytes - kept)
+    # Backward gathers again all that was let go, except a frozen embedding, which it never reaches.
+    gathers_twice = max(0, weights.n_bytes - kept - table * (not shape.tied and not trained.runs[0][1]))
     return timeline.done(
         exchanged=setup.grad_accumulation * (weights.n_bytes + gathers_twice + trained.n_bytes),
         host=state + 4 * share + shard_gradients + offloaded + _update_scratch(setup, group),
