@@ -40,13 +40,16 @@ def main() -> None:
     code = f"""
 import resource, time
 from vramlab import Setup, dry_run
+dry_run(Setup(layers=1))  # the first call imports the libraries
 started = time.perf_counter()
 dry_run({BIG!r})
 ram_gib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 print(f"{{time.perf_counter() - started:.0f}} s, {{ram_gib:.1f}} GiB of RAM")
 """
     print(
-        "dry_run of 32B, LoRA on all layers:", subprocess.check_output([sys.executable, "-c", code], text=True), end=""
+        "dry_run of 32B, LoRA on all layers, checkpointing:",
+        subprocess.check_output([sys.executable, "-c", code], text=True),
+        end="",
     )
 
     from vramlab.teach import Explorer

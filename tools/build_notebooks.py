@@ -4,6 +4,7 @@ python tools/build_notebooks.py [NAME ...]      for example `00 05`; the default
 """
 
 import ast
+import base64
 import json
 import os
 import sys
@@ -64,6 +65,11 @@ def shown_setups(lesson: Path) -> list[Setup]:
     return [setup.replace(seq_len=n) for setup, lengths in curves.items() for n in sorted({min(lengths), max(lengths)})]
 
 
+def _save_readme_figure(notebook: Any) -> None:
+    cell = next(cell for cell in notebook.cells if "readme-figure" in cell.metadata.get("tags", []))
+    (ROOT / "docs" / "three-steps.png").write_bytes(base64.b64decode(cell.outputs[-1].data["image/png"]))
+
+
 def build(source: Path) -> None:
     notebook, started = from_source(source), time.perf_counter()
     metadata = dict(notebook.metadata)
@@ -80,6 +86,8 @@ def build(source: Path) -> None:
             output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
             if "execution_count" in output:
                 output.execution_count = count
+    if source == LESSONS[0]:
+        _save_readme_figure(notebook)
     nbformat.write(notebook, ROOT / "notebooks" / f"{source.stem}.ipynb")
     SHOWN_SETUPS.mkdir(exist_ok=True)
     if source in LESSONS:

@@ -159,7 +159,7 @@ timelines({"full": full}, f"Training takes {full.peak_bytes / weights:.1f} times
 # - **Checkpointing** (also "gradient checkpointing") keeps only each layer's input. When the backward pass reaches a
 #   layer, it runs that layer again to get the rest. That costs about one more forward pass.
 
-# %%
+# %% tags=["readme-figure"]
 lora = small.replace(method="lora")
 with_lora, with_both = sweep([lora, lora.replace(checkpointing=True)])
 

@@ -44,6 +44,10 @@ class Operation:
     backward_flops: int = 0
     flops_dtype: str = "fp32"
 
+    @property
+    def all_kept(self) -> int:
+        return self.kept + self.kept_scores + self.kept_weight
+
 
 def wider(first: str, second: str) -> str:
     """The type of a sum or product. fp16 with bf16 gives fp32 too."""

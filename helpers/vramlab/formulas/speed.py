@@ -44,7 +44,7 @@ def count_work(walk: Walk) -> Work:
 
 
 def _made_forward(op: Operation) -> int:
-    return op.kept + op.forward + op.kept_scores + op.forward_scores + op.kept_weight + op.forward_weight
+    return op.all_kept + op.forward + op.forward_scores + op.forward_weight
 
 
 def _made_backward(op: Operation) -> int:

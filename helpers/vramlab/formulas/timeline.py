@@ -1,5 +1,7 @@
 """Walks through a step, forward and then backward, and notes the live bytes wherever a peak can fall."""
 
+from itertools import accumulate
+
 from ..kernels import LOSS_CHUNK, cublas_workspace
 from ..report import PARTS, Moment
 from ..settings import Setup
@@ -156,20 +158,31 @@ class Walk:
         self._backward([last_norm], beside=self.stream * 4 * (x.dtype == "fp32"))
 
     def _forward(self, phase: str, operations: list[Operation], beside: int) -> None:
+        """Only the fullest operation is noted, and attention, which has a part of its own."""
+        again = phase == "backward"  # recomputing pins the same inputs a second time
+        kept = accumulate(op.all_kept + op.pinned * again for op in operations)
+        heights = [
+            n + op.forward + op.forward_scores + op.forward_weight for n, op in zip(kept, operations, strict=True)
+        ]
+        fullest = operations[heights.index(max(heights))]
         for op in operations:
             self._keep(1, [op])
-            beside += op.pinned * (phase == "backward")  # recomputing pins the same input a second time
-            self._note(phase, activations=op.forward + beside, attention=op.forward_scores, other=op.forward_weight)
+            beside += op.pinned * again
+            if op is fullest or op.kept_scores or op.forward_scores:
+                self._note(phase, activations=op.forward + beside, attention=op.forward_scores, other=op.forward_weight)
 
     def _backward(self, operations: list[Operation], beside: int) -> None:
+        # Further back, less is kept and more gradients exist.
+        kept = accumulate(op.all_kept - op.gradients * self.keeps_gradients for op in operations)
+        heights = [
+            n + op.backward + op.backward_scores + op.backward_weight + op.gradients
+            for n, op in zip(kept, operations, strict=True)
+        ]
+        fullest = operations[heights.index(max(heights))]
         for op in reversed(operations):
-            self._note(
-                "backward",
-                activations=op.backward + beside,
-                attention=op.backward_scores,
-                other=op.backward_weight,
-                gradients=op.gradients,
-            )
+            if op is fullest or op.backward_scores:
+                temporaries = {"attention": op.backward_scores, "other": op.backward_weight, "gradients": op.gradients}
+                self._note("backward", activations=op.backward + beside, **temporaries)
             self._keep(-1, [op])
             self.live["gradients"] += op.gradients * self.keeps_gradients
 
