@@ -9,6 +9,8 @@ Options after `course.py` go to JupyterLab (--no-browser, --port 9000); after `t
 
 import hashlib
 import os
+import platform
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -29,6 +31,15 @@ def run(*arguments: object) -> int:
     return subprocess.call([str(PYTHON), "-m", *map(str, arguments)], cwd=ROOT, env=environment)
 
 
+def run_to_the_end(*arguments: object) -> int:
+    """Ctrl-C reaches the program too. Leave it to answer: JupyterLab asks, then stops its kernels."""
+    before = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        return run(*arguments)
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
 def fingerprint() -> str:
     """Changes when the pinned versions do, or when the folder moves, which breaks an environment."""
     files = b"".join((ROOT / name).read_bytes() for name in ("constraints.txt", "pyproject.toml"))
@@ -42,13 +53,19 @@ def set_up() -> None:
     if not (3, 11) <= sys.version_info[:2] <= (3, 13):
         found = ".".join(map(str, sys.version_info[:2]))
         sys.exit(f"VRAM Lab needs Python 3.11 to 3.13, and this is {found}. Try `python3.12 course.py`.")
+    if (sys.platform, platform.machine()) == ("darwin", "x86_64"):
+        sys.exit(
+            "PyTorch has no build for Intel Macs. Use Colab (docs/installing.md), or on Apple silicon an arm64 Python."
+        )
 
     # An install that was cut off can leave half a package that pip believes whole, so start afresh.
     if stamp == UNFINISHED or not PYTHON.exists() or run("pip", "--version"):
         print("Making the environment in .venv ...", flush=True)
         base_python = getattr(sys, "_base_executable", sys.executable)  # not the one about to be deleted
         if subprocess.call([base_python, "-m", "venv", "--clear", str(VENV)]):
-            sys.exit("Could not make .venv. On Debian or Ubuntu, run `sudo apt install python3-venv` first.")
+            sys.exit(
+                "Could not make .venv. If it is active, deactivate it. Debian and Ubuntu need the package python3-venv."
+            )
     STAMP.write_text(UNFINISHED)
     print("Installing the course. The first time takes a few minutes.", flush=True)
     if run("pip", "install", "--constraint", "constraints.txt", "--editable", ".[dev]"):
@@ -65,7 +82,7 @@ def open_course(options: list[str]) -> int:
     if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in most containers
         options = ["--allow-root", *options]
     start = f"--LabApp.default_url=/lab/tree/{FIRST_LESSON}"
-    return run("jupyterlab", f"--ServerApp.root_dir={MY_COURSE}", start, *options)
+    return run_to_the_end("jupyterlab", f"--ServerApp.root_dir={MY_COURSE}", start, *options)
 
 
 def test(options: list[str]) -> int:

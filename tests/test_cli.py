@@ -60,6 +60,7 @@ def test_every_field_is_a_flag(capsys):
         (["estimate", "--seq-len", "2k"], "--seq-len"),
         (["estimate", "--model", "gemma-2-9b"], "dry_run"),
         (["plan"], "--gpu"),
+        (["--json", "estimate"], "vramlab estimate --help"),
     ],
 )
 def test_a_mistake_gets_a_message(capsys, arguments, message):

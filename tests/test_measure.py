@@ -140,6 +140,15 @@ def test_only_scores_count_as_attention(config_file, seq_len):
     assert eager.parts["attention"] == 3 * 32 * 4 * seq_len**2 * 4
 
 
+def test_lesson_06s_cure_copies_grouped_keys_out(config_file, monkeypatch):
+    def activations():
+        return dry_run(Setup(model=config_file(), seq_len=100)).parts["activations"]
+
+    shared = activations()
+    monkeypatch.setattr("transformers.integrations.sdpa_attention.use_gqa_in_sdpa", lambda *args, **kwargs: False)
+    assert activations() - shared == 3 * 2 * (4 - 2) * 100 * 16 * 4  # layers, k and v, more heads, tokens, width, fp32
+
+
 def test_chunking_and_accumulation_train_the_same(config_file):
     whole = Setup(model=config_file(), method="full", batch_size=4, seq_len=100)
     others = [whole.replace(loss="chunked"), whole.replace(batch_size=1, grad_accumulation=4)]
@@ -224,6 +233,27 @@ def test_out_of_memory_is_a_point_in_a_sweep_and_frees_the_model(config_file, mo
         measure(setup)
     assert held_as_jupyter_holds_it.value.__context__ is None
     assert [model() for model in died] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("raised", "shown"),
+    [
+        (KeyboardInterrupt, KeyboardInterrupt),
+        (RuntimeError("CUBLAS_STATUS_ALLOC_FAILED"), OutOfMemory),
+        (ValueError, Unsupported),
+    ],
+)
+def test_no_failure_holds_on_to_the_model(config_file, monkeypatch, raised, shown):
+    died = []
+
+    def fail(self, **batch):
+        died.append(weakref.ref(self.model))
+        raise raised
+
+    monkeypatch.setattr(step.WithLoss, "forward", fail)
+    with pytest.raises(shown) as held_as_jupyter_holds_it:
+        measure(Setup(model=config_file(), checkpointing=True))
+    assert held_as_jupyter_holds_it.value.__traceback__ and died[0]() is None
 
 
 @pytest.mark.parametrize(("name", "known_as"), [("Tesla T4", "T4"), ("NVIDIA GeForce GTX 1660", None)])

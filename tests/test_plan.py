@@ -51,6 +51,19 @@ def test_it_says_when_nothing_will_do():
     assert "Nothing on this card will do" in answer.summary and "L40S" in answer.summary
 
 
+def test_on_a_t4_bf16_gives_way_to_fp16_and_nothing_is_made_to_diverge():
+    qlora = SEVEN.replace(gpu="T4", quantization="nf4", seq_len=4096)
+    assert plan(qlora).fixes[0].changes == {"dtype": "fp16", "checkpointing": True}
+    with_head = qlora.replace(model="Llama-3-8B", dtype="fp16", prepare_kbit=True, modules_to_save=["lm_head"])
+    fixes = plan(with_head).fixes
+    assert fixes and not any(fix.setup.trains_fp16 for fix in fixes)
+
+
+def test_a_sharded_run_can_still_be_quantized():
+    fixes = plan(SEVEN.replace(model="Llama-2-70B", gpu="A6000", n_gpus=2, sharding="zero3")).fixes
+    assert fixes[0].changes["quantization"] == "nf4"
+
+
 def test_a_plan_needs_a_card():
     with pytest.raises(SetupError, match="gpu="):
         plan(Setup())

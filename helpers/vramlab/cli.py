@@ -1,6 +1,7 @@
 """The `vramlab` command."""
 
 import argparse
+import io
 import json
 import sys
 from collections.abc import Callable
@@ -27,6 +28,8 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(arguments: list[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # some code pages have no ×
     try:
         options = _parse(sys.argv[1:] if arguments is None else arguments)
         options.run(options)
@@ -65,9 +68,10 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     spelt = [a.partition("=") if a.startswith("--") else ("", "", a) for a in arguments]
     options, unknown = parser.parse_known_args([flag.replace("_", "-") + rest + value for flag, rest, value in spelt])
     if unknown:
-        flags = commands.choices[arguments[0]]._option_string_actions
+        name = next(argument for argument in arguments if argument in commands.choices)
+        flags = commands.choices[name]._option_string_actions
         hint = did_you_mean(unknown[0].split("=")[0], flags)
-        raise SetupError(f"Unknown argument {unknown[0]!r}.{hint} See `vramlab {arguments[0]} --help`.")
+        raise SetupError(f"Unknown argument {unknown[0]!r}.{hint} See `vramlab {name} --help`.")
     return options
 
 

@@ -115,7 +115,7 @@ class Setup:
     @property
     def frozen_dtype(self) -> str:
         """The type of weights that are neither trained nor quantized."""
-        return "fp32" if self.prepare_kbit else self.dtype
+        return "fp32" if self.prepare_kbit and not self.uses_zero else self.dtype
 
     @property
     def trained_dtype(self) -> str:

@@ -3,12 +3,12 @@
 #
 # *About 30 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 15.*
 #
-# Someone on a forum is fine-tuning a model with 7 billion parameters on a 40 GB card. The model's file is 14 GB,
-# they train one row of text at a time, and at 2,048 tokens they still run out of memory. Twenty replies offer twenty
+# Someone on a forum is fine-tuning a model with 7 billion parameters on a 40 GB card. The model's file is 14 GB, they
+# train one row of text at a time, and at 2,048 tokens they still run out of memory. Twenty replies offer twenty
 # cures, and not one says what the other 26 GB are.
 #
-# We will find out by training a real model, small enough for a laptop, and counting every byte.
-# Run each cell with **Shift+Enter**. No GPU is needed; if you have one, the course uses it.
+# We will find out by training a real model, small enough for a laptop, and counting every byte. Run each cell with
+# **Shift+Enter**. No GPU is needed; if you have one, the course uses it.
 
 # %%
 # On Colab, this cell installs the course. Where it is installed already, it does nothing.
@@ -64,8 +64,8 @@ print(f"= {weights / 10**6:.0f} MB = {weights / 2**20:.0f} MiB")
 # Those are two names for one amount. MB and GB count in thousands; **MiB** and **GiB** count in 1,024s, so a GiB is
 # 7% more than a GB. PyTorch's error messages use GiB, and so does this course.
 #
-# Now we train this model on one row of 256 **tokens** (pieces of words; this is about a page). Move the slider to your
-# guess before you go on. A wrong guess teaches you more than no guess.
+# Now we train this model on one row of 256 **tokens** (pieces of words; this is about a page). Move the slider to
+# your guess before you go on. A wrong guess teaches you more than no guess.
 
 # %%
 guess = Guess("At its fullest, how much memory does one training step take?", 500, 5000, "MiB", step=50)
@@ -77,8 +77,8 @@ guess
 # A training **step** has three phases. We will run them one at a time, in plain PyTorch that you can copy into your
 # own script.
 #
-# **1. The forward pass** runs the tokens through the model's layers and ends in the **loss**, one number that says how
-# badly the model predicted each next token. On the way, PyTorch puts aside every intermediate result that it will
+# **1. The forward pass** runs the tokens through the model's layers and ends in the **loss**, one number that says
+# how badly the model predicted each next token. On the way, PyTorch puts aside every intermediate result that it will
 # need later. A hook lets us watch it do so.
 
 # %%
@@ -101,8 +101,8 @@ print(f"The forward pass put aside {len(saved)} tensors: {size(sum(saved.values(
 # %% [markdown]
 # Those are the **activations**. They come from your data, and no model file contains them.
 #
-# **2. The backward pass** goes through the layers in reverse and uses the activations up. It leaves a **gradient** for
-# every weight: one number that says which way to move it.
+# **2. The backward pass** goes through the layers in reverse and uses the activations up. It leaves a **gradient**
+# for every weight: one number that says which way to move it.
 
 # %%
 loss.backward()
@@ -110,8 +110,8 @@ print("Gradients:", size(sum(p.grad.nbytes for p in model.parameters())))
 
 # %% [markdown]
 # **3. The update** is the work of the **optimizer**. Nearly everyone uses **AdamW**, a form of Adam. It keeps two
-# running averages for every weight, called **moments**: one of the gradient and one of its square. This
-# **optimizer state** appears in the first update and stays until training ends.
+# running averages for every weight, called **moments**: one of the gradient and one of its square. This **optimizer
+# state** appears in the first update and stays until training ends.
 
 # %%
 optimizer = torch.optim.AdamW(model.parameters(), fused=True)  # fused: what transformers' Trainer uses
@@ -123,8 +123,8 @@ print("Optimizer state:", size(state))
 del model, optimizer, loss, p  # make room for what follows
 
 # %% [markdown]
-# We cannot just add these up, because they are not all alive at once. What kills a run is the **peak**: the most that is
-# alive at any one moment.
+# We cannot just add these up, because they are not all alive at once. What kills a run is the **peak**: the most that
+# is alive at any one moment.
 #
 # The course has an instrument for that. A `Setup` describes a step. `measure` runs it, for real, and watches every
 # tensor come and go.
@@ -138,24 +138,25 @@ guess.reveal(full.peak_bytes / MiB)
 timelines({"full": full}, f"Training takes {full.peak_bytes / weights:.1f} times the memory of the weights")
 
 # %% [markdown]
-# Read it from left to right. Weights and optimizer state are the floor. Activations pile up through the forward pass and
-# melt away in the backward pass, while gradients grow in their place.
+# Read it from left to right. This is a step after the first, so the optimizer's state is there from the start.
+# Weights and optimizer state are the floor. Activations pile up through the forward pass and melt away in the
+# backward pass, while gradients grow in their place.
 #
 # The pink spike between the two passes is the **logits**. The model's last matrix, its **head**, gives every token a
 # score for each entry in the **vocabulary**, the list of all 49,152 tokens that could come next. The loss holds three
 # tensors of that size at once.
 #
-# (The spike at the end of the backward pass is a quirk of small models. This one uses a single matrix both as its head and
-# to read tokens in, so two gradients and their sum exist for a moment.)
+# (The spike at the end of the backward pass is a quirk of small models. This one uses a single matrix both as its
+# head and to read tokens in, so two gradients and their sum exist for a moment.)
 #
-# The colours mean the same in every figure of the course.
+# The bands' colours mean the same in every figure of the course.
 #
 # ### Two ways to take less
 #
 # You will meet both in almost every fine-tuning script.
 #
-# - **LoRA** leaves the model's weights **frozen**, untrained, and trains small added matrices, the **adapters**. A frozen
-#   weight needs no gradient and no optimizer state.
+# - **LoRA** leaves the model's weights **frozen**, untrained, and trains small added matrices, the **adapters**. A
+#   frozen weight needs no gradient and no optimizer state.
 # - **Checkpointing** (also "gradient checkpointing") keeps only each layer's input. When the backward pass reaches a
 #   layer, it runs that layer again to get the rest. That costs about one more forward pass.
 
@@ -174,13 +175,13 @@ timelines(
 #
 # ## Explain
 #
-# The **batch size** is the number of rows that go through the model together. Let's vary it under LoRA, with rows of 64
-# tokens, and try to predict the result.
+# The **batch size** is the number of rows that go through the model together. Let's vary it under LoRA, with rows of
+# 64 tokens, and try to predict the result.
 #
 # Some memory is **fixed**: the weights, the adapters and their two moments. (Gradients do not count here. As the
-# middle picture shows, a LoRA step peaks before any exist.) The rest is paid **per token**. Each layer keeps about six
-# tensors as wide as the model, which is its **hidden size**, and four as wide as its **MLP**, the wider block
-# in the second half of every layer.
+# middle picture shows, a LoRA step peaks before any exist.) The rest is paid **per token**. Each layer keeps about
+# six tensors as wide as the model, which is its **hidden size**, and four as wide as its **MLP**, the wider block in
+# the second half of every layer.
 
 # %%
 shape = model_shape(MODEL)
@@ -211,8 +212,8 @@ title = "Memory is a fixed cost plus a cost for every token"
 curves({"LoRA, 64 tokens a row": runs}, "batch_size", title, formulas={"LoRA, 64 tokens a row": formula})
 
 # %% [markdown]
-# Three lines of arithmetic land within a few percent of the measurements. Notice that the line does not start at zero:
-# halving the batch does not halve the memory, and below batch 1 there is nowhere to go.
+# Three lines of arithmetic land within a few percent of the measurements. Notice that the line does not start at
+# zero: halving the batch does not halve the memory, and below batch 1 there is nowhere to go.
 #
 # ## ★ Scale up
 #
@@ -225,16 +226,17 @@ for name, run in {"full": full, "LoRA": with_lora, "LoRA and checkpointing": wit
     print(f"{name:23} {run.source} {run.peak_bytes / MiB:5,.0f} MiB, estimated {predicted / MiB:5,.0f} MiB")
 
 # %% [markdown]
-# Now the forum's problem: Llama-2-7B on an A100 with 40 GB. Large models usually load in **bf16**, at 2 bytes a number
-# (lesson 01 says what that costs).
+# Now the forum's problem: Llama-2-7B on an A100 with 40 GB. Large models usually load in **bf16**, at 2 bytes a
+# number (lesson 01 says what that costs).
 #
 # On a GPU there is also **overhead**, hatched in the figure: the memory of CUDA, NVIDIA's software, and gaps between
-# tensors that PyTorch cannot reuse. It varies from run to run, so a prediction close to the limit is called **tight**.
+# tensors that PyTorch cannot reuse. It varies from run to run, so a prediction close to the limit is called
+# **tight**.
 
 # %%
 seven = Setup(model="Llama-2-7B", gpu="A100-40GB", dtype="bf16", seq_len=2048, optimizer="adamw_fused")
 presets = {
-    "Full fine-tuning": seven.replace(method="full"),
+    "Full, all in bf16": seven.replace(method="full"),
     "LoRA": seven,
     "LoRA, 4,096 tokens": seven.replace(seq_len=4096),
     "LoRA, checkpointing": seven.replace(checkpointing=True),
@@ -244,9 +246,10 @@ bars(big, "Llama-2-7B in bf16, one row of 2,048 tokens: the weights are only the
 
 # %% [markdown]
 # The small model misleads in one way. Its vocabulary is huge for its width, so logits took a large share there and a
-# sliver here. At 7B, watch the orange.
+# sliver here. At 7B without checkpointing, the orange is what grows.
 #
-# Your turn. What is the largest batch that fits with checkpointing? Which is the smallest card that takes Qwen2.5-32B?
+# Your turn. Start from "LoRA, checkpointing", and raise the batch size (the rows that go through together) until the
+# run is tight. Which band grew most? Back at batch 1, which cards take Qwen2.5-32B?
 
 # %%
 Explorer(presets, ["method", "dtype", "batch_size", "seq_len", "checkpointing"])
@@ -255,13 +258,14 @@ Explorer(presets, ["method", "dtype", "batch_size", "seq_len", "checkpointing"])
 # ## ★ Check the advice
 
 # %%
-everything, long_row = big["Full fine-tuning"], big["LoRA, 4,096 tokens"]
+everything, long_row = big["Full, all in bf16"], big["LoRA, 4,096 tokens"]
 file_size = everything.parts["weights"]
 advice(
     "7B is 14 GB, so 40 GB is plenty.",
     everything.verdict == "fits",
     f"The weights are {file_size / 10**9:.1f} GB ({size(file_size)}). Training them all takes "
-    f"{size(everything.peak_bytes)}, and even LoRA takes {size(big['LoRA'].peak_bytes)} (estimated).",
+    f"{size(everything.peak_bytes)} in pure bf16, and about twice that as it is usually done (lesson 01). "
+    f"Even LoRA takes {size(big['LoRA'].peak_bytes)} (estimated).",
 )
 advice(
     "Batch size 1 always fits.",
@@ -271,8 +275,8 @@ advice(
 )
 
 # %% [markdown]
-# The forum's post had one more detail: its author said that checkpointing was *on*. By the last bar, that run should have
-# fitted with room to spare. So some setting was not what they believed. Lessons 01 and 05 track it down.
+# The forum's post had one more detail: its author said that checkpointing was *on*. By the last bar, that run should
+# have fitted with room to spare. So some setting was not what they believed. Lessons 01 and 05 track it down.
 #
 # ## In your own run
 #
@@ -290,16 +294,17 @@ advice(
 # print(f"peak: {torch.cuda.max_memory_allocated() / 2**30:.2f} GiB")
 # ```
 #
-# That is the number that `measure` reports. `nvidia-smi`, the GPU's own monitor, shows more, because it includes the overhead.
+# That is the number that `measure` reports. `nvidia-smi`, the GPU's own monitor, shows more, because it includes the
+# overhead.
 #
 # ## ★ Key points
 #
-# 1. Full fine-tuning in fp32 with AdamW takes **16 bytes a parameter** before any data: 4 for the weight, 4 for its gradient
-#    and 8 for the two moments.
+# 1. Full fine-tuning in fp32 with AdamW takes **16 bytes a parameter** before any data: 4 for the weight, 4 for its
+#    gradient and 8 for the two moments.
 # 2. Activations and logits are paid **per token**, and the tokens in a step are batch size × length.
 # 3. A run dies at its **peak**. Find the largest band there before you pick a cure.
 #
-# **Try it.** One row of 512 tokens has as many tokens as the batch of 8 above. Predict its peak, then check with
+# **Try it.** One row of 512 tokens has as many tokens as 8 rows of 64. Predict its peak, then check with
 # `measure(lora.replace(seq_len=512))`.
 #
 # **Next:** [01 · What does precision buy?](01_precision.ipynb)

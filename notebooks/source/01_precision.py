@@ -4,7 +4,8 @@
 # *About 30 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 15.*
 #
 # Back to the 7B model that would not fit in 40 GB. Its owner trains with LoRA and checkpointing, and has "mixed
-# precision" switched on, so they count on 2 bytes a weight and 14 GB for the model. Did the switch do what they think?
+# precision" switched on, so they count on 2 bytes a weight and 14 GB for the model. Did the switch do what they
+# think?
 
 # %%
 # On Colab, this cell installs the course. Where it is installed already, it does nothing.
@@ -74,8 +75,8 @@ print("results:", logits.dtype)
 print("weights:", model.dtype, size(sum(p.nbytes for p in model.parameters())))
 
 # %% [markdown]
-# The results are 16-bit. The weights have not changed at all. To multiply in 16 bits, autocast makes a 16-bit *copy* of
-# each weight as it goes, and in training the backward pass needs those copies too.
+# The results are 16-bit. The weights have not changed at all. To multiply in 16 bits, autocast makes a 16-bit *copy*
+# of each weight as it goes, and in training the backward pass needs those copies too.
 #
 # What sets the weights' dtype is a different argument, in a different place:
 
@@ -102,16 +103,19 @@ guess.reveal(100 * ratio)
 bars(short, "Loading in 16 bits halves the weights; autocast alone adds a copy of them")
 
 # %% [markdown]
-# On this short step, mixed precision takes *more* memory. The grey band is autocast's copies of the weights.
+# On this short step, mixed precision takes *more* memory. The wide grey band is autocast's copies of the weights. (On
+# a GPU every bar has a little grey too: CUDA's own workspace.)
 #
-# Look at the pink too: it is the same in all four bars. transformers computes the loss in fp32 whatever you choose, so
-# the logits never shrink.
+# Look at the pink too: it is the same in all four bars. transformers computes the loss in fp32 whatever you choose,
+# so no dtype shrinks the logits. (A *chunked* loss, which makes them a few tokens at a time, does. TRL, a popular
+# training library, uses one by default from version 1.7.)
 #
 # ## Explain
 #
-# Here is lesson 00's formula with a width, in bytes, for each kind of tensor. Two kinds stay at 4 bytes even in a 16-bit
-# model. A layer's two **norms**, which rescale its numbers, work in fp32 for accuracy. And peft, the library that adds
-# LoRA, keeps adapters in fp32, so each adapter saves an fp32 copy of its input unless autocast overrules it.
+# Here is lesson 00's formula with a width, in bytes, for each kind of tensor. Two kinds stay at 4 bytes even in a
+# 16-bit model. A layer's two **norms**, which rescale its numbers, work in fp32 for accuracy. And peft, the library
+# that adds LoRA, keeps adapters in fp32, so each adapter saves an fp32 copy of its input unless autocast overrules
+# it.
 
 # %%
 shape, adapters = model_shape(MODEL, layers=4), short["fp32"].trainable_parameters
@@ -136,8 +140,9 @@ for name, run in short.items():
     )
 
 # %% [markdown]
-# The copies are a fixed cost, and the narrower activations are a saving on every token. So with enough tokens autocast
-# should come out ahead. Measuring that in 16 bits would take a CPU many minutes, so meet the third instrument.
+# The copies are a fixed cost, and the narrower activations are a saving on every token. So with enough tokens
+# autocast should come out ahead. Measuring that in 16 bits would take a CPU many minutes, so meet the third
+# instrument.
 #
 # `dry_run` runs the same training code on tensors that have shapes but no data. Nothing is computed and nothing is
 # stored, but every byte is counted. First a check that it agrees with a measurement, then a step 128 times as large.
@@ -153,8 +158,8 @@ bars(
 )
 
 # %% [markdown]
-# The formula (the diamonds) holds here too. Autocast trims the orange band by about a third. Loading in 16 bits without
-# it hardly trims that band at all, because of those fp32 adapter inputs.
+# The formula (the diamonds) holds here too. Autocast trims the orange band by about a third. Loading in 16 bits
+# without it hardly trims that band at all, because of those fp32 adapter inputs.
 #
 # ### The price: what 16 bits cannot hold
 #
@@ -172,13 +177,14 @@ for value in (70_000.0, 1e-8):
     print(f"{value:g} becomes {number.bfloat16().item():g} in bf16 and {number.half().item():g} in fp16")
 
 # %% [markdown]
-# **fp16 runs out of range.** A large activation **overflows** to infinity, and the loss turns into `nan`. A small gradient
-# rounds to zero. That is why `fp16=True` brings a **gradient scaler**, which multiplies the loss by a large number before
-# the backward pass and divides the gradients afterwards. The scaler refuses to train weights that are themselves fp16.
+# **fp16 runs out of range.** A large activation **overflows** to infinity, and the loss turns into `nan`. A small
+# gradient rounds to zero. That is why `fp16=True` brings a **gradient scaler**, which multiplies the loss by a large
+# number before the backward pass and divides the gradients afterwards. The scaler refuses to train weights that are
+# themselves fp16.
 #
-# **bf16 runs out of precision.** It has fp32's range, but fewer than three decimal digits. Adam moves each weight by about
-# the **learning rate** in a step, typically 0.00001 in full fine-tuning. Let's make that update to one of the model's real
-# matrices, and count the weights that move.
+# **bf16 runs out of precision.** It has fp32's range, but fewer than three decimal digits. Adam moves each weight by
+# about the **learning rate** in a step, typically 0.00001 in full fine-tuning. Let's make that update to one of the
+# model's real matrices, and count the weights that move.
 
 # %%
 matrix = model.model.layers[0].mlp.up_proj.weight.detach()
@@ -189,15 +195,15 @@ for name, dtype in {"fp32": torch.float32, "bf16": torch.bfloat16}.items():
 del model, loaded_in_half
 
 # %% [markdown]
-# In bf16 nearly all of that update is rounded away, and nothing warns you. Hence the rule: **frozen weights can be 16-bit;
-# weights that train want an fp32 copy.** That is the reason for peft's fp32 adapters, and the reason that mixed precision
-# leaves the weights alone.
+# In bf16 nearly all of that update is rounded away, and nothing warns you. Hence the rule: **frozen weights can be
+# 16-bit; weights that train want an fp32 copy.** That is the reason for peft's fp32 adapters, and the reason that
+# mixed precision leaves the weights alone.
 #
 # ## ★ Scale up
 #
-# The small model flattered neither switch, since its outsized logits ignore both. At 7B the weights dominate. Here is the
-# forum's run, as its owner imagined it and as it may have been: before version 5, transformers loaded every model in fp32
-# unless told otherwise.
+# The small model flattered neither switch, since its outsized logits ignore both. At 7B the weights dominate. Here is
+# the forum's run, as its owner imagined it and as it may have been: before version 5, transformers loaded every model
+# in fp32 unless told otherwise.
 
 # %%
 forum = Setup(
@@ -215,11 +221,15 @@ big = {name: estimate(setup) for name, setup in presets.items()}
 bars(big, "Llama-2-7B with checkpointing: the dtype that you load in decides the size")
 
 # %% [markdown]
-# A silent fp32 load doubles the forum's run. It still fits at 2,048 tokens, so this is a suspect and not yet the culprit.
-# In full fine-tuning, mixed precision leaves the 16 bytes a parameter as they were. Only the last bar halves them, and it
-# pays with the lost updates that we just saw.
+# A silent fp32 load doubles the forum's run. It still fits at 2,048 tokens, so this is a suspect and not yet the
+# culprit. (Where did the grey go? With checkpointing, autocast's copies exist for one layer at a time.)
 #
-# Try the first preset on an RTX 4090, and then load it in fp32. Then switch checkpointing off and see what autocast does.
+#
+# In full fine-tuning, mixed precision leaves the 16 bytes a parameter as they were. Only the last bar halves them,
+# and it pays for that: bf16 rounds most small updates away.
+#
+# Try the first preset on an RTX 4090, and then load it in fp32. Then switch checkpointing off and see what autocast
+# does.
 
 # %%
 Explorer(presets, ["dtype", "autocast", "method", "seq_len", "checkpointing"])
@@ -239,7 +249,7 @@ full_ratio = big["Full, fp32 + autocast"].peak_bytes / big["Full, fp32"].peak_by
 advice(
     "Mixed precision halves memory.",
     min(ratio, long_ratio, full_ratio) < 0.6,
-    f"It took {ratio:.0%} of the fp32 peak on a short step (measured), {long_ratio:.0%} on a long one (dry run) and "
+    f"It took {ratio:.0%} of the fp32 peak on a short step (measured), {long_ratio:.0%} on a long one (a dry run: counted, not computed) and "
     f"{full_ratio:.0%} for 7B in full (estimated). Its purpose is speed: GPUs multiply much faster in 16 bits.",
 )
 card, without = find_gpu("RTX 3090"), [name for name in gpu_names() if not find_gpu(name).has_bf16]
@@ -275,10 +285,10 @@ advice(
 #
 # ## ★ Key points
 #
-# 1. There are **two switches**. The dtype that you load in sets the size of the weights. Autocast sets the type of the
-#    arithmetic, trims activations, and can add a copy of the weights.
+# 1. There are **two switches**. The dtype that you load in sets the size of the weights. Autocast sets the type of
+#    the arithmetic, trims activations, and can add a copy of the weights.
 # 2. **Load frozen weights in 16 bits**, and keep what trains in fp32. Use bf16 if your card has it, otherwise fp16.
-# 3. The logits and the norms stay fp32, so no choice of precision halves everything.
+# 3. The logits and some activations stay fp32, so no choice of precision halves everything.
 #
 # **Try it.** In `formula`, what would change if the adapters were 16-bit too? Check your answer with
 # `dry_run(long[half].setup.replace(trainable_dtype=half))`.

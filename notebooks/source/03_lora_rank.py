@@ -3,9 +3,9 @@
 #
 # *About 30 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 15.*
 #
-# Someone fine-tunes a 32B Qwen model on one 80 GB card. Full fine-tuning, they are told, would take 256 GB, so they use
-# LoRA with a small rank on only two matrices in each layer, and still see 60 to 70 GB in use. The replies tell them to
-# lower the rank some more.
+# Someone fine-tunes a 32B Qwen model on one 80 GB card. Full fine-tuning, they are told, would take 256 GB, so they
+# use LoRA with a small rank on only two matrices in each layer, and still see 60 to 70 GB in use. The replies tell
+# them to lower the rank some more.
 
 # %%
 # On Colab, this cell installs the course. Where it is installed already, it does nothing.
@@ -61,9 +61,10 @@ guess
 # %% [markdown]
 # ## ★ Measure
 #
-# First, what peft adds to the model. Each layer has seven matrices that can take an adapter, the **targets**. Four belong
-# to **attention**, the half of a layer where tokens look at each other: `q_proj`, `k_proj`, `v_proj` and `o_proj`.
-# Three belong to the MLP: `gate_proj`, `up_proj` and `down_proj`.
+# First, what peft, the LoRA library, adds to the model. Each layer has seven matrices that can take an adapter, the
+# **targets**. Four belong to **attention**, the half of a layer where tokens look at each other: `q_proj`, `k_proj`,
+# `v_proj` and `o_proj`. Three belong to the MLP, the wider second half: `gate_proj`, `up_proj` and `down_proj`.
+# Together they are "all linear layers".
 
 
 # %%
@@ -89,8 +90,8 @@ for alpha, n_bytes in by_alpha.items():
 del model, p
 
 # %% [markdown]
-# Now whole steps, on one row of 256 tokens. For comparison we add full fine-tuning, and **freeze** tuning, which trains the
-# last two layers in full and nothing else.
+# Now whole steps, on one row of 256 tokens. For comparison we add full fine-tuning, and **freeze** tuning, which
+# trains the last two layers in full and nothing else.
 
 # %%
 small = Setup(model=MODEL, gpu=this_gpu(), seq_len=256, optimizer="adamw_fused")
@@ -110,18 +111,22 @@ bars(
 )
 
 # %% [markdown]
-# The adapters and their optimizer state did grow eightfold, but from almost nothing. The wide orange band hardly moved.
-# To reach the adapter in the first layer, the backward pass has to travel through every layer above it, frozen or not,
-# and each must keep its activations for that, whatever the rank.
+# A bar shows only the moment of the peak. For full fine-tuning that is lesson 00's spike at the end of the backward
+# pass, when the activations are gone; for the others it is the loss.
+#
+# The adapters and their optimizer state did grow eightfold, but from almost nothing. The wide orange band hardly
+# moved. To reach the adapter in the first layer, the backward pass has to travel through every layer above it, frozen
+# or not, and each must keep its activations for that, whatever the rank.
 #
 # Freeze tuning is the exception that shows the rule. It trains more parameters than rank 8 and takes less memory,
 # because its backward pass stops after two layers.
 #
 # ## Explain
 #
-# An adapter on a matrix with $m$ inputs and $n$ outputs has $r(m + n)$ parameters. Each costs 16 bytes in all: itself, its
-# gradient and two moments. But these steps peak at the loss, before the gradients exist, so at the peak it is **12**.
-# The rest of the formula is lesson 00's, plus the $r$ numbers a token that each of the seven adapters keeps.
+# An adapter on a matrix with $m$ inputs and $n$ outputs has $r(m + n)$ parameters. Each costs 16 bytes in all:
+# itself, its gradient and two moments. But these steps peak at the loss, before the gradients exist, so at the peak
+# it is **12**. The rest of the formula is lesson 00's, plus the $r$ numbers a token that each of the seven adapters
+# keeps.
 
 # %%
 shape = model_shape(MODEL)
@@ -153,9 +158,9 @@ curves(
 #
 # ### Two settings that matter more
 #
-# To compute the gradient of $A$, an adapter must keep its input $x$, which is as wide as the layer and does not depend on
-# the rank. So the *number of targets* should matter. So should **dropout**, which zeroes a random few of the inputs:
-# each adapter then keeps its own altered copy of $x$, and a mask that says which ones were zeroed.
+# To compute the gradient of $A$, an adapter must keep its input $x$, which is as wide as the layer and does not
+# depend on the rank. So the *number of targets* should matter. So should **dropout**, which zeroes a random few of
+# the inputs: each adapter then keeps its own altered copy of $x$, and a mask that says which ones were zeroed.
 
 # %%
 q_and_v, dropout = sweep(
@@ -176,9 +181,10 @@ bars(
 #
 # ## ★ Scale up
 #
-# The small model exaggerates the rank. An adapter grows with the model's width and the matrix beside it with the width
-# *squared*, so the wider the model, the less the rank counts. Here is the forum's run, with Qwen2.5-32B standing in for
-# its model: rank 8 on q and v, in bf16, with checkpointing, which their trainer switches on by default.
+# The small model exaggerates the rank. An adapter grows with the model's width and the matrix beside it with the
+# width *squared*, so the wider the model, the less the rank counts. Here is the forum's run, with Qwen2.5-32B
+# standing in for its model: rank 8 on q and v, in bf16, with checkpointing, which their trainer switches on by
+# default.
 
 # %%
 forum = Setup(
@@ -200,8 +206,11 @@ big = {name: estimate(setup) for name, setup in presets.items()}
 bars(big, "Qwen2.5-32B: the frozen weights are nearly everything")
 
 # %% [markdown]
-# There are the 60 to 70 GB. The frozen weights alone take 61 GiB, and the rest follows the length of the rows. No rank can
-# change that; only smaller weights can (storing them in 4 bits, as QLoRA does), or spreading them over more cards (lesson 08).
+# There are the "60 to 70 GB" (people say GB for the GiB that their monitor shows). The frozen weights alone take 61
+# GiB. At rank 8 the rest follows the length of the rows, and only a high rank on all targets adds much. No rank
+# shrinks the weights. For that you store them in 4 bits, as QLoRA does, or spread them over more cards (lesson 08).
+#
+# The "256 GB" for full fine-tuning assumes 8 bytes a parameter, all in bf16. In mixed precision it is twice that.
 #
 # How high can the rank go, on all linear layers, before this card overflows? And for Llama-3-8B on an RTX 4090?
 
@@ -253,8 +262,8 @@ advice(
 )
 
 # %% [markdown]
-# Which rank *learns* best is a different question, and these runs cannot answer it. They do show that you can usually choose
-# it for quality and not for memory.
+# Which rank *learns* best is a different question, and these runs cannot answer it. They do show that you can usually
+# choose it for quality and not for memory.
 #
 # ## In your own run
 #
@@ -266,16 +275,16 @@ advice(
 # | Modules trained in full | `modules_to_save` | `additional_target` |
 #
 # Call `model.print_trainable_parameters()` and compare it with rank × `per_rank` for your model. If it is hundreds of
-# millions too high, the head or the **embedding** (the table that turns tokens into vectors) is being trained in full.
-# That last row of the table is the usual cause.
+# millions too high, the head or the **embedding** (the table that turns tokens into vectors) is being trained in
+# full. That last row of the table is the usual cause.
 #
 # ## ★ Key points
 #
 # 1. LoRA removes gradients and optimizer state. **The frozen weights and the activations stay.**
-# 2. An adapter parameter costs 12 to 16 bytes, and at ordinary ranks there are too few to matter. Alpha costs nothing.
+# 2. An adapter parameter costs 12 to 16 bytes, and at rank 8 or 16 there are too few to matter. Alpha costs nothing.
 # 3. If a low-rank run does not fit, look at the weights' dtype, the length and checkpointing, not at the rank.
 #
-# **Try it.** At a high enough rank the peak moves to the end of the backward pass, and the formula's 12 becomes 16. Predict
-# that rank, then search for it with `estimate(small.replace(lora_rank=...)).parts`.
+# **Try it.** At a high enough rank the peak moves to the end of the backward pass, and the formula's 12 becomes 16.
+# Predict that rank, then search for it with `estimate(small.replace(lora_rank=...)).parts`.
 #
 # **Next:** [05 · Is length really squared?](05_sequence_length.ipynb)

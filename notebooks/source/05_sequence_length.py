@@ -3,9 +3,9 @@
 #
 # *About 30 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 15.*
 #
-# The 7B run on the 40 GB card works on short rows and dies at 2,048 tokens or more. One reply says that twice the length
-# takes twice the memory, another says four times, and a third blames something called the KV cache. In this lesson we
-# settle that, and close the case.
+# The 7B run on the 40 GB card works on short rows and dies at 2,048 tokens or more. One reply says that twice the
+# length takes twice the memory, another says four times, and a third blames something called the KV cache. In this
+# lesson we settle that, and close the case.
 
 # %%
 # On Colab, this cell installs the course. Where it is installed already, it does nothing.
@@ -62,8 +62,8 @@ guess
 # %% [markdown]
 # ## ★ Measure
 #
-# First, let's see whether anything really has a square shape. `saved_for_backward` is lesson 00's hook. We take one layer
-# of the model and list the largest things that it saves, at two lengths.
+# First, let's see whether anything really has a square shape. `saved_for_backward` is lesson 00's hook. We take one
+# layer of the model and list the largest things that it saves, at two lengths.
 
 # %%
 model = AutoModelForCausalLM.from_pretrained(
@@ -83,13 +83,14 @@ for length in (400, 800):
         print(f"  {dimensions:>14}  {size(n_bytes):>10}")
 
 # %% [markdown]
-# Most shapes have the length in them once, and those doubled: the logits (49152 wide), the MLP's tensors (1536) and the
-# rest (576). One has it twice, and that one quadrupled. It holds the scores: a square for each of the 9 **heads**, the
-# separate attentions that a layer runs side by side.
+# Most shapes have the length in them once, and those doubled: the logits (49152 wide), the MLP's tensors (1536) and
+# the rest (576). One has it twice, and that one quadrupled. It holds the scores: a square for each of the 9
+# **heads**, the separate attentions that a layer runs side by side. (They have nothing to do with the model's head
+# from lesson 00.)
 #
 # Now whole steps, on the first four layers so that a laptop can keep up. We also measure **SDPA** (scaled dot-product
-# attention), PyTorch's own version and the default in transformers. It gets the same result without storing the scores;
-# lesson 06 shows how.
+# attention), PyTorch's own version and the default in transformers. It gets the same result without storing the
+# scores; lesson 06 shows how.
 
 # %%
 small = Setup(model=MODEL, gpu=this_gpu(), layers=4)
@@ -105,8 +106,8 @@ bars(
 )
 
 # %% [markdown]
-# About twice, and partly by accident. The dark red band, the scores, does quadruple each time, but it starts small. The
-# weights do not grow at all. Here the two nearly cancel.
+# About twice, and partly by accident. The dark red band, the scores, does quadruple each time, but it starts small.
+# The weights do not grow at all. Here the two nearly cancel.
 #
 # ## Explain
 #
@@ -141,8 +142,8 @@ curves(
 )
 
 # %% [markdown]
-# Which term rules depends on the length. The squared term overtakes the linear one where the two are equal, at
-# $n = \text{per token} / \text{per pair}$. For a 7B model we can read both terms off an estimate.
+# Which term rules depends on the length. The squared term overtakes the linear one where the two are equal, at $n =
+# \text{per token} / \text{per pair}$. For a 7B model we can read both terms off an estimate.
 
 # %%
 print(f"Our four layers: the terms cross at {per_token / per_pair:,.0f} tokens (formula)")
@@ -155,16 +156,16 @@ crossing = 2048 * (parts["activations"] + parts["logits"]) / parts["attention"]
 print(f"Llama-2-7B:      the terms cross at {crossing:,.0f} tokens (estimated)")
 
 # %% [markdown]
-# The small model misleads here. Its huge vocabulary, over only four layers, makes the linear term look strong. A 7B model
-# has 32 layers of 32 heads, and in 16 bits eager attention keeps each score twice, once in fp32 and once rounded. Its
-# squared term takes over at quite ordinary lengths.
+# The small model misleads here. Its huge vocabulary, over only four layers, makes the linear term look strong. A 7B
+# model has 32 layers of 32 heads, and in 16 bits eager attention keeps each score twice, once in fp32 and once
+# rounded. Its squared term takes over at quite ordinary lengths.
 #
-# ### And the KV cache?
+# ### ★ And the KV cache?
 #
-# Attention turns each token into a **query** (what it looks for), a **key** (what it offers) and a **value** (what it hands
-# over); a score is a query times a key. When a model *generates* text, it stores the keys and values of earlier tokens so
-# as not to redo them. That is the **KV cache**. Training reads a whole row at once and has no use for it. What if it is
-# left on?
+# Attention turns each token into a **query** (what it looks for), a **key** (what it offers) and a **value** (what it
+# hands over); a score is a query times a key. When a model *generates* text, it stores the keys and values of earlier
+# tokens so as not to redo them. That is the **KV cache**. Training reads a whole row at once and has no use for it.
+# What if it is left on?
 
 # %%
 with saved_for_backward(model) as saved:
@@ -182,10 +183,10 @@ del model, output, cache, saved
 #
 # ## ★ Scale up
 #
-# Now the case. The post says that checkpointing and mixed precision are on, and names neither its model nor its kind of
-# attention. We take Llama-2-7B with rank 8 on q and v. There are three suspects: a silent fp32 load (lesson 01), eager
-# attention (the default in older versions of transformers), and checkpointing that was asked for but never took effect.
-# Let's try every combination.
+# Now the case. The post says that checkpointing and mixed precision are on, and names neither its model nor its kind
+# of attention. We take Llama-2-7B with rank 8 on q and v. There are three suspects: a silent fp32 load (lesson 01),
+# eager attention (the default in older versions of transformers), and checkpointing that was asked for but never took
+# effect. Let's try every combination.
 
 
 # %%
@@ -211,12 +212,18 @@ presets = {
 lines = {
     name: [estimate(s.replace(seq_len=n)) for n in range(256, 8193, 256)] for name, s in presets.items()
 }
-curves(lines, "seq_len", "Llama-2-7B on 40 GB: it takes two faults to die by 2,048 tokens", limit=True)
+curves(
+    lines,
+    "seq_len",
+    "Llama-2-7B on 40 GB: it takes two faults to die by 2,048 tokens",
+    limit=True,
+    mark=2048,
+)
 
 # %% [markdown]
-# While checkpointing works, every reading survives 2,048 tokens. So it was **not in effect**, and something else was wrong
-# too. An fp32 load would have killed short rows as well, which leaves **eager attention** as the best fit. We cannot see
-# their script, but we know what to ask.
+# While checkpointing works, every reading survives 2,048 tokens. So it was **not in effect**, and something else was
+# wrong too. An fp32 load would have killed short rows as well, which leaves **eager attention** as the best fit. We
+# cannot see their script, but we know what to ask.
 #
 # Take the last preset and double the length twice. Then do it with SDPA, and with checkpointing. With both, choose
 # Qwen2.5-7B: which band grows fastest now?
@@ -281,8 +288,8 @@ advice(
 # | TRL | `SFTConfig(max_length=2048)`; the default is 1,024 |
 # | LLaMA-Factory | `cutoff_len: 2048`, which is the default |
 #
-# These only cut rows short; they reserve nothing. Memory follows the longest row that really occurs, because the others in
-# its batch are **padded**, filled up to the same length. So look at your data, and at the suspects:
+# These only cut rows short; they reserve nothing. Memory follows the longest row that really occurs, because the
+# others in its batch are **padded**, filled up to the same length. So look at your data, and at the suspects:
 #
 # ```python
 # print("longest row:", max(len(row["input_ids"]) for row in trainer.train_dataset))
@@ -293,7 +300,8 @@ advice(
 # ## ★ Key points
 #
 # 1. Memory is **fixed + linear + squared**. Doubling the length multiplies it by anything from 1 to 4.
-# 2. The squared term is attention's scores. Eager attention stores them, and at 7B they soon outweigh the other activations.
+# 2. The squared term is attention's scores. Eager attention stores them, and at 7B they soon outweigh the other
+#    activations.
 # 3. Without them, length is paid in activations and logits, and what counts is **batch size × length**.
 #
 # **Try it.** Use `formulas` to predict eager attention at 1,536 tokens, then measure it with

@@ -3,9 +3,9 @@
 #
 # *About 30 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 15.*
 #
-# Someone trains Qwen2.5-7B with LoRA on an A6000, four rows of 1,024 tokens at a time, and a step takes three seconds.
-# The forum is sure that attention is the bottleneck and that the `flash-attn` package will fix it, and save 30% of the
-# memory too. But `flash-attn` will not build on their machine: is it worth the fight?
+# Someone trains Qwen2.5-7B with LoRA on an A6000, four rows of 1,024 tokens at a time with checkpointing off, and a
+# step takes three seconds. The forum is sure that attention is the bottleneck and that the `flash-attn` package will
+# fix it, and save 30% of the memory too. But `flash-attn` will not build on their machine: is it worth the fight?
 
 # %%
 # On Colab, this cell installs the course. Where it is installed already, it does nothing.
@@ -49,9 +49,9 @@ print("Measuring on:", this_gpu() or "CPU")
 # %% [markdown]
 # ## ★ Guess
 #
-# Eager attention stores a score for every pair of tokens (lesson 05). **Flash attention** is a way to get the same result
-# without storing them. We will compare the two in a LoRA step on 1,024 tokens, with checkpointing on, as most trainers
-# have it.
+# Eager attention stores a score for every pair of tokens (lesson 05). **Flash attention** is a way to get the same
+# result without storing them. We will compare the two in a LoRA step on 1,024 tokens, with checkpointing on, as most
+# people run it.
 
 # %%
 guess = Guess("How much of the step's peak does flash attention save?", 0, 80, "%")
@@ -60,8 +60,9 @@ guess
 # %% [markdown]
 # ## ★ Measure
 #
-# Here is eager attention, complete. Each query scores every key. A **mask** hides the tokens that come later. **Softmax**
-# turns each token's scores into weights that add up to 1, and the result is the weighted mean of the values.
+# Here is eager attention, complete. Each query scores every key. A **mask** hides the tokens that come later.
+# **Softmax** turns each token's scores into weights that add up to 1, and the result is the weighted mean of the
+# values.
 
 # %%
 torch.manual_seed(0)
@@ -87,8 +88,9 @@ for attention in (eager_attention, fused_attention):
 print("Same result:", torch.allclose(eager_attention(q, k, v), result, atol=1e-4))
 
 # %% [markdown]
-# The second function is SDPA. A **kernel** is one routine that runs on the device, and a **fused** kernel does several
-# steps in one go, so that what lies between them is never written to memory. SDPA chooses among several kernels:
+# The second function is SDPA. A **kernel** is one routine that runs on the device, and a **fused** kernel does
+# several steps in one go, so that what lies between them is never written to memory. SDPA chooses among several
+# kernels:
 #
 # | Kernel | Stores the scores? | Runs on |
 # |---|---|---|
@@ -96,7 +98,8 @@ print("Same result:", torch.allclose(eager_attention(q, k, v), result, atol=1e-4
 # | memory-efficient, cuDNN | no | the first also on a T4 or V100, in fp32, and with a mask |
 # | math | **yes**, in fp32 | anything: it is what SDPA falls back to, in silence |
 #
-# Let's measure whole steps with eager attention, the math kernel and a fused one. Each report names the kernel that ran.
+# Let's measure whole steps with eager attention, the math kernel and a fused one. Each report names the kernel that
+# ran.
 
 # %%
 small = Setup(model=MODEL, gpu=this_gpu(), layers=4, seq_len=1024)
@@ -129,17 +132,18 @@ bars(
 )
 
 # %% [markdown]
-# Almost nothing. Without checkpointing, the fused kernel removes the dark red band and leaves the rest. With checkpointing,
-# only one layer's scores exist at a time, during the backward pass, and at this length the step peaks somewhere else: at
-# the logits. Shrinking what is not alive at the peak saves nothing.
+# Almost nothing. Without checkpointing, the fused kernel removes the dark red band and leaves the rest. With
+# checkpointing, only one layer's scores exist at a time, during the backward pass, and at this length the step peaks
+# somewhere else: at the logits. Shrinking what is not alive at the peak saves nothing.
 #
-# Notice too that the math kernel is as large as eager attention. Asking for `"sdpa"` does not prove that you got a fused kernel.
+# Notice too that the math kernel is as large as eager attention. Asking for `"sdpa"` does not prove that you got a
+# fused kernel.
 #
 # ## Explain
 #
-# How can you take a softmax over scores that you never hold all at once? A weighted mean is one sum divided by another,
-# and sums can be built a block at a time. One detail: to keep `exp` from overflowing, softmax subtracts the largest score
-# first. We track the largest *so far*, and rescale both sums whenever it rises.
+# How can you take a softmax over scores that you never hold all at once? A weighted mean is one sum divided by
+# another, and sums can be built a block at a time. One detail: to keep `exp` from overflowing, softmax subtracts the
+# largest score first. We track the largest *so far*, and rescale both sums whenever it rises.
 
 
 # %%
@@ -165,10 +169,10 @@ for attention in (eager_attention, blockwise_attention):
     print(f"{attention.__name__:19} {counter.get_total_flops():,} FLOPs; same result as SDPA: {same}")
 
 # %% [markdown]
-# That is the idea of flash attention. It is exact, not an approximation, and it does the same arithmetic: a **FLOP** is one
-# multiplication or addition. (Real kernels skip the blocks that are wholly masked, and work the scores out again in the
-# backward pass.) On a GPU it is faster because each block stays in fast on-chip memory. **Memory becomes linear in the
-# length; the work stays squared.**
+# That is the idea of flash attention. It is exact, not an approximation, and it does the same arithmetic: a **FLOP**
+# is one multiplication or addition. (Real kernels skip the blocks that are wholly masked, and work the scores out
+# again in the backward pass.) On a GPU it is faster because each block stays in fast on-chip memory. **Memory becomes
+# linear in the length; the work stays squared.**
 #
 # So the saving should be exactly lesson 05's squared term.
 
@@ -178,18 +182,18 @@ fixed = 4 * (shape.parameters + 3 * fused.trainable_parameters)
 per_token = 4 * (shape.layers * (6 * shape.hidden + 4 * shape.intermediate) + 3 * shape.vocab)
 
 
-def scores(n):
+def score_bytes(n):
     return 4 * shape.layers * shape.heads * n**2
 
 
 for with_scores, without in zip(runs["eager"], runs["SDPA, fused"], strict=True):
     length, gap = without.setup.seq_len, with_scores.peak_bytes - without.peak_bytes
     print(
-        f"{length:5,} tokens: saved {gap / MiB:3.0f} MiB ({without.source}), scores {scores(length) / MiB:3.0f} MiB (formula)"
+        f"{length:5,} tokens: saved {gap / MiB:3.0f} MiB ({without.source}), scores {score_bytes(length) / MiB:3.0f} MiB (formula)"
     )
 
 formulas = {"SDPA, fused": lambda n: fixed + per_token * n}
-formulas["eager"] = formulas["SDPA, math"] = lambda n: fixed + per_token * n + scores(n)
+formulas["eager"] = formulas["SDPA, math"] = lambda n: fixed + per_token * n + score_bytes(n)
 curves(
     runs,
     "seq_len",
@@ -198,14 +202,14 @@ curves(
 )
 
 # %% [markdown]
-# Any small remainder is copies of keys and values. This model has **grouped-query attention**: its 9 heads share 3 sets of
-# keys and values, and eager attention copies them out for every head.
+# Any small remainder is copies of keys and values. This model has **grouped-query attention**: its 9 heads share 3
+# sets of keys and values, and eager attention copies them out for every head.
 #
 # ### Which kernel did I get?
 #
-# Grouped queries are also a trap. transformers hands the shared keys to SDPA as they are, and the memory-efficient kernel
-# refuses them. On a T4 or V100, or in fp32, flash is not available either, so the math kernel runs. `measure` copies the
-# keys out to avoid that; your own script may not. PyTorch's profiler tells you what happened:
+# Grouped queries are also a trap. transformers hands the shared keys to SDPA as they are, and the memory-efficient
+# kernel refuses them. On a T4 or V100, or in fp32, flash is not available either, so the math kernel runs. `measure`
+# copies the keys out to avoid that; your own script may not. PyTorch's profiler tells you what happened:
 
 # %% tags=["nbval-ignore-output"]
 model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32, num_hidden_layers=1).to(device)
@@ -218,12 +222,13 @@ print("asked for:", model.config._attn_implementation)
 print("ran:", *{event.name for event in profile.function_events if "::_scaled_dot_product" in event.name})
 
 # %% [markdown]
-# If that name ends in `math`, you are paying for the scores. On a free Colab T4, expect it to.
+# If that name ends in `math`, you are paying for the scores. This model is in fp32, so expect that on any GPU. In 16
+# bits, expect it on a T4 or V100, unless the batch is padded: with a mask, transformers copies the keys out itself.
 #
 # ## ★ Scale up
 #
-# The small model undersells the fused kernel, because its logits tower over everything. Here is the forum's model, first in
-# their run and then on one long row.
+# The small model undersells the fused kernel, because its logits tower over everything. Here is the forum's model,
+# first in their run and then on one long row.
 
 # %%
 forum = Setup(
@@ -246,14 +251,16 @@ big = {name: estimate(setup) for name, setup in presets.items()}
 bars(big, "Qwen2.5-7B: SDPA already has the saving, and on long rows it is decisive")
 
 # %% [markdown]
-# The post does not name its LoRA targets; we took q and v. Whichever they are, the second and third bars are the same.
-# transformers uses SDPA by default, so the forum's run very likely *had* a flash kernel all along. (It also reports only
-# 60% of the card in use, well below these bars. Its rows were probably shorter than the 1,024 allowed.)
+# The post does not name its LoRA targets; we took q and v. Whichever they are, the second and third bars are the
+# same. transformers uses SDPA by default, so the forum's run very likely *had* a flash kernel all along. (It also
+# reports only 60% of the card in use, well below these bars. Its rows were probably shorter than the 1,024 allowed.)
 #
 # On the long row even checkpointing cannot hide the scores: one layer's worth is too much.
 #
-# With checkpointing on, find the length at which eager and SDPA part ways. Then tick "Padded rows" with SDPA: padding needs a
-# mask, which is a small square of its own. `flash_attention_2`, the `flash-attn` package, needs none.
+# With checkpointing on, find the length at which eager and SDPA part ways. Then switch checkpointing off, choose SDPA
+# and tick "Padded rows": padding needs a mask, a square that every layer keeps. `flash_attention_2`, the `flash-attn`
+# package, needs none. (On a T4 or V100 the widget assumes that grouped keys are copied out. Choose `sdpa_math` to see
+# what a plain script gets there.)
 
 # %%
 Explorer(presets, ["attention", "dtype", "seq_len", "batch_size", "checkpointing", "padded"])
@@ -261,8 +268,8 @@ Explorer(presets, ["attention", "dtype", "seq_len", "batch_size", "checkpointing
 # %% [markdown]
 # ## ★ Check the advice
 #
-# For the claim about speed we count FLOPs. In the forward pass a token costs 2 for each weight that it meets, and in every
-# layer attention adds 4 × hidden size for each token that it looks at.
+# For the claim about speed we count FLOPs, multiplications and additions. In the forward pass a token costs 2 for
+# each weight that it meets, and in every layer attention adds 4 × hidden size for each token that it looks at.
 
 # %%
 qwen = model_shape("Qwen2.5-7B")
@@ -332,24 +339,35 @@ advice(
 #     trainer.train()  # raises an error where it would have used the math kernel
 # ```
 #
+# On a T4 or V100 the cure is to have transformers copy the grouped keys out. It has no setting for that, but in
+# version 5 this works:
+#
+# ```python
+# import transformers.integrations.sdpa_attention as sdpa
+#
+# sdpa.use_gqa_in_sdpa = lambda *args, **kwargs: False
+# ```
+#
 # **If `flash-attn` will not build,** in this order:
 #
 # 1. Use SDPA, and check the kernel. Most runs can stop here.
 # 2. Check the card. FlashAttention-2 needs compute capability 8 or more; no build will make it run on a T4 or V100.
-# 3. Take a ready-built wheel from the releases of `Dao-AILab/flash-attention` on GitHub. Its name gives the versions of CUDA,
-#    torch and Python, and the C++ ABI, and all four must match yours. For the newest torch there may be none yet.
-# 4. To compile, install `ninja`, then run `MAX_JOBS=4 pip install flash-attn --no-build-isolation`. Without that limit, the
-#    build can use up the machine's RAM.
+# 3. Take a ready-built wheel from the releases of `Dao-AILab/flash-attention` on GitHub. Its name gives the versions
+#    of CUDA, torch and Python, and the C++ ABI, and all four must match yours. For the newest torch there may be none
+#    yet.
+# 4. To compile, install `ninja`, then run `MAX_JOBS=4 pip install flash-attn --no-build-isolation`. Without that
+#    limit, the build can use up the machine's RAM.
 #
 # Older posts suggest `xformers`. SDPA's memory-efficient kernel came from that library, so you have it already.
 #
 # ## ★ Key points
 #
-# 1. Flash attention gives the **same result** without storing the scores. It removes the squared term of memory, and nothing else.
+# 1. Flash attention gives the **same result** without storing the scores. It removes the squared term of memory, and
+#    nothing else.
 # 2. Its saving is **no fixed percentage**: near zero on short checkpointed rows, decisive on long ones.
 # 3. PyTorch has it built in, but falls back in silence. **Check which kernel ran.**
 #
-# **Try it.** Change `block` in `blockwise_attention` to 1, then to 1,024. What happens to the result, the FLOPs and the size of
-# `scores`?
+# **Try it.** Add `print(scores.shape)` after the loop in `blockwise_attention`. Set `block` to 16, then to 1,024.
+# What happens to that shape, to the result and to the FLOPs?
 #
 # **Next:** [08 · What do ZeRO and offload move?](08_zero_and_offload.ipynb)

@@ -3,9 +3,9 @@
 #
 # *About 30 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 15.*
 #
-# One poster trains Llama-3-8B with LoRA on two 32 GB cards, and runs out of memory with "64 GB" in the machine. Another adds
-# DeepSpeed's ZeRO-2 to a LoRA run on one RTX 3090, and it barely helps. A third, the one with the 32B model from lesson 03,
-# ends up recommending ZeRO-3 with optimizer offload, on a single card.
+# One poster trains Llama-3-8B with LoRA on two 32 GB cards, and runs out of memory with "64 GB" in the machine.
+# Another adds DeepSpeed's ZeRO-2 to a LoRA run on one RTX 3090, and it barely helps. A third, the one with the 32B
+# model from lesson 03, ends up recommending ZeRO-3 with optimizer offload, on a single card.
 
 # %%
 # On Colab, this cell installs the course. Where it is installed already, it does nothing.
@@ -47,11 +47,12 @@ print("Measuring on:", gpu or "CPU")
 # %% [markdown]
 # ## ★ Guess
 #
-# Training on several GPUs runs one process for each, called a **rank**. Launch a script on two cards with `torchrun` or
-# `accelerate launch`, change nothing else, and you get **DDP** (distributed data parallel).
+# Training on several GPUs runs one process for each, called a **rank** (nothing to do with LoRA's). Launch a script
+# on two cards with `torchrun` or `accelerate launch`, change nothing else, and you get **DDP** (distributed data
+# parallel).
 #
-# This lesson is about the fixed cost, so we train every weight, in mixed precision, on a row of only 8 tokens. First on one
-# device:
+# This lesson is about the fixed cost, the memory that does not depend on the batch, so we train every weight, in
+# mixed precision, on a row of only 8 tokens. First on one device:
 
 # %%
 small = Setup(
@@ -67,10 +68,12 @@ guess
 # %% [markdown]
 # ## ★ Measure
 #
-# In DDP each rank holds the whole model and reads different rows. After the backward pass the ranks average their gradients,
-# and each makes the same update. So every rank keeps the same optimizer state and does the same work on it.
+# In DDP each rank holds the whole model and reads different rows. After the backward pass the ranks average their
+# gradients, and each makes the same update. So every rank keeps the same optimizer state and does the same work on
+# it.
 #
-# That is wasteful, because Adam treats each weight on its own. Two optimizers with half the weights each do just as well:
+# That is wasteful, because Adam treats each weight on its own. Two optimizers with half the weights each do just as
+# well:
 
 
 # %%
@@ -93,18 +96,20 @@ halves = train([piece.clone() for piece in weights.chunk(2)], gradients)
 print("Same weights after five steps:", torch.allclose(whole, halves))
 
 # %% [markdown]
-# Giving each rank one piece, a **shard**, is the idea of **ZeRO** (the zero redundancy optimizer) in the DeepSpeed library.
+# Giving each rank one piece, a **shard**, is the idea of **ZeRO** (the zero redundancy optimizer) in the DeepSpeed
+# library.
 #
 # - **Stage 1** shards the optimizer's state.
 # - **Stage 2** shards the gradients too.
 # - **Stage 3** shards the weights too, and gathers each from the other ranks when it is needed.
 # - **Offload** moves a rank's shard off the GPU and into the computer's own RAM, the **host**.
 #
-# DeepSpeed does mixed precision its own way. The model is 16-bit, and the optimizer keeps the fp32 copy that lesson 01 asked
-# for, the **master weights**. That is 2 + 2 + 12 bytes a parameter: the same 16 as before, but most of them can be sharded.
+# DeepSpeed does mixed precision its own way. The model is 16-bit, and the optimizer keeps the fp32 copy that lesson
+# 01 asked for, the **master weights**. That is 2 + 2 + 12 bytes a parameter: the same 16 as before, but most of them
+# can be sharded.
 #
-# The next cell starts two real ranks and trains six ways. It takes about a minute. DeepSpeed needs Linux; elsewhere you get
-# recordings of these runs, and the figures say so.
+# The next cell starts two real ranks and trains six ways. It takes about a minute. DeepSpeed needs Linux; elsewhere
+# you get recordings of these runs, and the figures say so.
 
 # %%
 zero = small.replace(n_gpus=2, dtype=half, autocast=None)
@@ -126,20 +131,22 @@ print("All six reach the same loss, within 1%:", max(losses) / min(losses) < 1.0
 bars({"One device": alone, **runs}, "DDP adds memory, ZeRO divides it, and offload moves it to the host")
 
 # %% [markdown]
-# The second device made things *worse*. DDP copies the gradients into flat buffers, called **buckets**, to send them: that is
-# the grey band. DDP buys speed, never room.
+# The second device made things *worse*. DDP copies the gradients into flat buffers, called **buckets**, to send them:
+# that is the grey band. DDP buys speed, never room.
 #
-# The three ZeRO stages look much alike here. With two ranks, the optimizer's state is where nearly all the saving is, and each
-# stage also needs working copies of the largest tensor. In this small model that is the embedding, more than half of all its
-# weights.
+# ZeRO about halves DDP's peak, partly by sharding and partly because its weights and gradients are 16-bit. Among the
+# stages, compare totals and not bands, since each peaks at a different moment. They look much alike, because two
+# ranks are few and every stage needs working copies of the largest tensor. Here that is the embedding, the table that
+# turns tokens into vectors, which is over half of these six layers' weights. Its copies even put stage 2 above stage
+# 1.
 #
-# (On CPU ranks every buffer is really in the same RAM. The bytes are measured, and we read "device" or "host" from the role
-# that DeepSpeed gives each buffer.)
+# (On CPU ranks every buffer is really in the same RAM. The bytes are measured, and we read "device" or "host" from
+# the role that DeepSpeed gives each buffer.)
 #
 # ## Explain
 #
-# Leave the working copies aside, and count what a rank holds *between* steps. Gradients have been freed by then, except
-# that stage 3 keeps its shard's buffer for them.
+# Leave the working copies aside, and count what a rank holds *between* steps. Gradients have been freed by then,
+# except that stage 3 keeps its shard's buffer for them.
 
 # %%
 parameters = model_shape(MODEL, layers=6).parameters
@@ -162,12 +169,12 @@ title = "Between steps, the ranks hold what the formula says"
 bars({name: runs[name] for name in predicted}, title, formula=predicted, between_steps=True)
 
 # %% [markdown]
-# With $n = 2$ all three stages come to 8 bytes a parameter. They part ways as $n$ grows: stage 1 can never go below the weights
-# and a full set of gradients, stage 2 below the weights, while stage 3 divides everything.
+# With $n = 2$ all three stages come to 8 bytes a parameter. As $n$ grows, stage 3 pulls away. Stages 1 and 2 differ
+# only *during* a step: stage 1 lets a full set of gradients pile up, and stage 2 sends each away at once.
 #
 # ### The price: traffic
 #
-# What a rank does not hold, it has to be sent. The meter also counted the bytes that each rank sends in a step.
+# What a rank does not hold, it has to be sent. `measure` also counted the bytes that each rank sends in a step.
 
 # %%
 for name in predicted:
@@ -176,9 +183,10 @@ for name in predicted:
     )
 
 # %% [markdown]
-# DDP sends fp32 gradients, and the others 16-bit ones. Stages 1 and 2 then send the updated weights round as well. Stage 3
-# looks cheap only because this model is tiny: DeepSpeed keeps weights gathered when it will need them again soon. A large
-# model is gathered twice, forward and backward, for every batch, *frozen weights included*. For LoRA that changes everything:
+# DDP sends fp32 gradients, and the others 16-bit ones. Stages 1 and 2 then send the updated weights round as well.
+# Stage 3 looks cheap only because this model is tiny: DeepSpeed keeps weights gathered when it will need them again
+# soon. A large model is gathered twice, forward and backward, for every batch, *frozen weights included*. For LoRA
+# that changes everything:
 
 # %%
 lora = Setup(model="Llama-3-8B", gpu="RTX 4090", dtype="bf16", seq_len=1024, checkpointing=True, n_gpus=2)
@@ -192,12 +200,12 @@ for sharding in (None, "zero3"):
     )
 
 # %% [markdown]
-# Data-centre cards can have **NVLink**, a direct connection that is many times faster. Without it, use stage 3 only when the
-# weights do not fit.
+# Data-centre cards can have **NVLink**, a direct connection that is many times faster. Without it, use stage 3 only
+# when the weights do not fit.
 #
-# You will meet two relatives. **FSDP** is PyTorch's own version of stage 3. **Tensor parallelism** is different: it cuts each
-# matrix across the GPUs, which all work on the *same* rows. That divides activations too, which ZeRO never does, but the
-# GPUs must talk inside every layer.
+# You will meet two relatives. **FSDP** is PyTorch's own version of stage 3. **Tensor parallelism** is different: it
+# cuts each matrix across the GPUs, which all work on the *same* rows. That divides activations too, which ZeRO never
+# does, but the GPUs must talk inside every layer.
 #
 # ### One GPU
 #
@@ -212,7 +220,8 @@ print(f"LoRA with ZeRO-2 on one device: {with_zero.peak_bytes / MiB:.0f} MiB ({w
 # %% [markdown]
 # ## ★ Scale up
 #
-# In a 7B model the largest tensor is a few percent of the whole, so the working copies shrink and the stages separate.
+# In a 7B model the largest tensor is a few percent of the whole, so the working copies shrink and the stages
+# separate.
 
 # %%
 seven = Setup(
@@ -258,10 +267,12 @@ big = {name: estimate(setup) for name, setup in presets.items()}
 bars(big, "Qwen2.5-32B at 512 tokens: offloading LoRA's optimizer moves next to nothing")
 
 # %% [markdown]
-# The recipe fits because it cut its rows to 512 tokens, and would fit just as well without DeepSpeed. LoRA's optimizer state
-# was never the problem; the frozen weights were.
+# The recipe fits because the 61 GiB of weights fit, and would do just as well without DeepSpeed. LoRA's optimizer
+# state was never the problem; the frozen weights were.
 #
-# How few A100-80GB cards can fine-tune Llama-3-8B in full? With offload, how much host RAM would one card need?
+# Start from the last preset and choose Llama-3-8B. With ZeRO-3, how few of these cards can train it in full? With the
+# optimizer offloaded, how much host RAM would one card need? (With sharding off, the widget trains purely in bf16,
+# which is smaller but loses updates.)
 
 # %%
 Explorer(presets, ["method", "n_gpus", "sharding", "offload", "seq_len", "checkpointing"])
@@ -278,7 +289,8 @@ advice(
     "Two 32 GB cards make 64.",
     ddp.peak_bytes < single.peak_bytes,
     f"Llama-3-8B with LoRA at 4,096 tokens takes {size(single.peak_bytes)} on one card and {size(ddp.peak_bytes)} on each of "
-    f"two. Even ZeRO-3 leaves {size(sharded.peak_bytes)} on each (estimated): a row's activations and logits are never shared.",
+    f"two. Even ZeRO-3 leaves {size(sharded.peak_bytes)} on each (estimated): a row's activations and logits are never shared. "
+    "That length fits, but the poster allowed rows of 100,000 tokens, and each row must fit on one card.",
 )
 advice(
     "ZeRO-2 helps LoRA on one GPU.",
@@ -292,7 +304,7 @@ advice(
     "Offload is free.",
     offloaded.host_bytes < GiB,
     f"Offloading the 32B model takes {size(offloaded.host_bytes)} of host RAM. Fetching its weights for the forward and the "
-    f"backward pass keeps PCIe busy for about {fetch_seconds:.0f} s a batch (estimated). An offloaded optimizer also runs on the CPU.",
+    f"backward pass keeps PCIe, the card's slot, busy for about {fetch_seconds:.0f} s a batch (estimated). An offloaded optimizer also runs on the CPU.",
 )
 
 # %% [markdown]
@@ -303,6 +315,7 @@ advice(
 # ```json
 # {
 #   "bf16": {"enabled": "auto"},
+#   "fp16": {"enabled": "auto"},
 #   "train_micro_batch_size_per_gpu": "auto",
 #   "gradient_accumulation_steps": "auto",
 #   "zero_optimization": {
@@ -318,12 +331,12 @@ advice(
 #
 # | | |
 # |---|---|
-# | transformers, TRL | `deepspeed="ds.json"` and `bf16=True` in the training arguments. Start with `torchrun --nproc_per_node 2`, not plain `python` |
+# | transformers, TRL | `deepspeed="ds.json"` and `bf16=True` (`fp16=True` on a T4 or V100) in the training arguments. Start with `torchrun --nproc_per_node 2`, not plain `python` |
 # | LLaMA-Factory | `deepspeed: ds.json`. Without it, `llamafactory-cli train` runs DDP on every card that it sees |
 #
 # Keep the `"auto"` sizes, which transformers fills in from the model's width, and which this lesson used. Leave
-# `reduce_bucket_size` out and DeepSpeed takes 500 million numbers: 1 GB a bucket in 16 bits and 2 GB in fp32, however small
-# the model.
+# `reduce_bucket_size` out and DeepSpeed takes 500 million numbers: 1 GB a bucket in 16 bits and 2 GB in fp32, however
+# small the model.
 #
 # To see that it took effect, once training has begun:
 #
@@ -335,8 +348,8 @@ advice(
 # ## ★ Key points
 #
 # 1. A second GPU under DDP adds speed, **not room**. Every card holds everything.
-# 2. ZeRO divides the **fixed** cost by the number of GPUs: the optimizer's state, then gradients, then weights. It never
-#    divides activations, and under LoRA only stage 3 has much to divide.
+# 2. ZeRO divides the **fixed** cost by the number of GPUs: the optimizer's state, then gradients, then weights. It
+#    never divides activations, and under LoRA only stage 3 has much to divide.
 # 3. Offload **moves** bytes to the host. You pay in RAM and in traffic.
 #
 # **Try it.** Use `formula` to predict what each of eight ranks holds under ZeRO-1 and ZeRO-3. Check with

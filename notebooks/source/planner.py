@@ -1,8 +1,8 @@
 # %% [markdown]
 # # The planner: will it fit, and how long will it take?
 #
-# Describe a run before you rent the GPU. Everything here is **estimated** from formulas: no model is downloaded and no GPU
-# is needed. The lessons, starting at 00, explain each term and each colour.
+# Describe a run before you rent the GPU. Everything here is **estimated** from formulas: no model is downloaded and
+# no GPU is needed. The lessons, starting at 00, explain each term and each colour.
 
 # %%
 # On Colab, this cell installs the course. Where it is installed already, it does nothing.
@@ -30,14 +30,17 @@ if importlib.util.find_spec("vramlab") is None:
     importlib.invalidate_caches()
 
 # %%
-from vramlab import Setup, estimate, plan, transformers_settings
+from vramlab import Setup, estimate, model_names, plan, transformers_settings
 from vramlab.teach import Planner, bars
 
 # %% [markdown]
 # ## Your run
 #
-# Edit this cell. `model` takes a name from `vramlab.model_names()`, a Hugging Face id, or the path of a folder or a
+# Edit this cell. `model` takes a name from `model_names()`, a Hugging Face id, or the path of a folder or a
 # `config.json`. Give `seq_len` the length of your **longest** rows, because those decide whether the run survives.
+
+# %%
+print(*(name.split("/")[1] for name in model_names()), sep=", ")
 
 # %%
 mine = Setup(model="Qwen2.5-7B", gpu="RTX 4090", dtype="bf16", autocast="bf16", batch_size=4, seq_len=2048)
@@ -46,7 +49,23 @@ estimate(mine)
 # %% [markdown]
 # ## What should I change?
 #
-# Each numbered line is enough on its own, and has no change to spare. Those that leave the training as it was come first.
+# Each numbered line is enough on its own, and has no change to spare. Those that leave the training as it was come
+# first.
+#
+# Some levers have no lesson of their own:
+#
+# | Lever | What it does |
+# |---|---|
+# | Accumulation (`grad_accumulation`) | Adds up the gradients of several small batches before each update. The result is that of one large batch |
+# | Loss: chunked | Makes the logits for a few hundred tokens at a time, so that they never all exist |
+# | Quantization | Stores frozen weights in 8 bits (`int8`) or 4 (`nf4`, which with LoRA is QLoRA) |
+# | Double quantization | Also shrinks the scale that `nf4` keeps for every 64 weights |
+# | Prepare for k-bit training | peft's function of that name, which turns all unquantized weights to fp32 |
+# | Also train (`modules_to_save`) | Trains the head or the embedding in full, beside the adapters |
+# | Train as (`trainable_dtype`) | The dtype of whatever trains |
+# | Layers kept, layers trained | Cuts the model to its first layers, to compare with a measurement; trains only its last ones |
+# | Optimizer | 8-bit AdamW keeps 2 bytes of state a parameter; Adafactor almost none; SGD none |
+# | Loop keeps the logits | Your loop holds the model's output during the backward pass, as `out = model(...)` does |
 
 # %%
 answer = plan(mine)
@@ -71,23 +90,12 @@ Planner(mine, better, rows=50_000)
 print(transformers_settings(better))
 
 # %% [markdown]
-# ## Levers that the lessons do not cover
-#
-# | Lever | What it does |
-# |---|---|
-# | Accumulation | Adds up the gradients of several small batches before each update. The result is that of one large batch |
-# | Loss: chunked | Makes the logits for a few hundred tokens at a time, so that they never all exist |
-# | Quantization | Stores frozen weights in 8 bits (`int8`) or 4 (`nf4`, which with LoRA is QLoRA) |
-# | Double quantization | Also shrinks the scale that `nf4` keeps for every 64 weights |
-# | Prepare for k-bit training | peft's function of that name, which turns all unquantized weights to fp32 |
-# | Optimizer | 8-bit AdamW keeps 2 bytes of state a parameter; Adafactor almost none; SGD none |
-# | Loop keeps the logits | Your loop holds the model's output during the backward pass, as `out = model(...)` does |
-#
 # ## How far to trust it
 #
 # - **Tensors** are counted, not fitted, and agree closely with runs published from real GPUs.
 # - **Overhead** varies from run to run. Treat *tight* as "try it before you pay for a week".
-# - **Time** is a range for a healthy run. It assumes that every row is full length and that the GPU never waits for data.
+# - **Time** is a range for a healthy run. It assumes that every row is full length and that the GPU never waits for
+#   data.
 #
 # The project's `docs/accuracy.md` has the errors, and what no real GPU has checked. If you have one, `vramlab verify`
 # compares predictions with your own card in five minutes.

@@ -61,9 +61,14 @@ def admit(setup: Setup) -> Path | None:
         loaded = empty_model(setup).num_parameters() * BYTES[setup.dtype]
     if on_cuda and here:
         machine.require_room(prediction.peak_bytes, here.capacity_bytes, "GPU memory")
-    needed = _ram_needed(setup, prediction, loaded, on_cuda)
+        if setup.uses_zero:
+            machine.require_room(loaded, here.capacity_bytes, "GPU memory, to load the model before ZeRO shards it")
+    is_random = bool(setup.layers) and whole > _LARGEST_DOWNLOAD_FOR_A_SLICE
+    needed = _ram_needed(setup, prediction, loaded, on_cuda) + loaded * bool(
+        is_random and on_cuda and setup.quantization
+    )
     machine.require_room(needed, machine.free_ram(), "RAM")
-    return weights_folder(setup.model, download=not setup.layers or whole <= _LARGEST_DOWNLOAD_FOR_A_SLICE)
+    return weights_folder(setup.model, download=not is_random)
 
 
 def _ram_needed(setup: Setup, prediction: Report, loaded: int, on_cuda: bool) -> int:

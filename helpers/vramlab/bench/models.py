@@ -83,10 +83,12 @@ def empty_model(setup: Setup) -> Any:
 
 def real_model(setup: Setup, folder: Path | None, device: torch.device) -> Any:
     """The model as `from_pretrained` loads it, from `folder` or else with random weights."""
+    if not folder and not setup.quantization and setup.attention != "flash_attention_2":
+        with device:  # straight onto the device, with no second copy
+            return empty_model(setup)
     # The catalogue knows only a model's shape. Trained weights need the rest of their own config too.
     config = load_config(setup.replace(model=folder) if folder and (folder / "config.json").exists() else setup)
-    with device:  # a GPU draws random weights far faster
-        options: dict[str, Any] = {} if folder else {"state_dict": empty_model(setup).state_dict()}
+    options: dict[str, Any] = {} if folder else {"state_dict": empty_model(setup).state_dict()}
     if setup.quantization:
         options["quantization_config"] = transformers.BitsAndBytesConfig(
             load_in_8bit=setup.quantization == "int8",

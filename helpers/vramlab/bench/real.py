@@ -1,5 +1,7 @@
 """`measure` and `sweep`: train a real model, and count its bytes."""
 
+import re
+import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -71,16 +73,32 @@ def _on_ranks(jobs: list[tuple[Setup, Path | None]], timed: bool, advance: Calla
 def _in_this_process(setup: Setup, folder: Path | None, timed: bool, advance: Callable[[], object]) -> Report:
     device = torch.device("cuda", torch.cuda.current_device()) if setup.gpu else torch.device("cpu")
     hint = "Check that the model's files are whole, and that it takes rows this long."
+    failures_before = _allocator_failures()
     with explained(f"measure cannot run {model_label(setup.model)}", hint):
         try:
             with quiet(), torch.random.fork_rng([device] if setup.gpu else []), torch.enable_grad():
                 return train_and_report(setup, folder, device, timed, advance)
-        except torch.OutOfMemoryError as error:
-            # Keep only the text: the exception's traceback holds the model, and with it the GPU's memory.
-            message = ". ".join(str(error).split(". ")[:2])
+        except BaseException as error:
+            # Jupyter keeps the last exception, even an interrupt. Its frames would hold the model on the GPU.
+            _clear_frames(error)
+            # While loading, transformers hides the allocator's error behind one of its own.
+            ran_out = re.search("out of memory|ALLOC_FAILED", str(error)) or _allocator_failures() > failures_before
+            if not (isinstance(error, Exception) and (ran_out or isinstance(error, torch.OutOfMemoryError))):
+                raise
+            message = ". ".join(str(error).split(". ")[:2]) if "memory" in str(error) else "CUDA ran out of memory"
         finally:
             release_memory()
     raise OutOfMemory(
         f"{message}. The step needs about {size(predict(setup).peak_bytes)} for tensors alone. The memory is "
         "free again: lower seq_len= or batch_size=, or use dry_run(setup)."
     )
+
+
+def _allocator_failures() -> int:
+    return torch.cuda.memory_stats().get("num_ooms", 0) if torch.cuda.is_initialized() else 0
+
+
+def _clear_frames(error: BaseException | None) -> None:
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__cause__ or error.__context__

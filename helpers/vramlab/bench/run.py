@@ -28,7 +28,10 @@ def train_and_report(
     on_cuda = device.type == "cuda"
     if on_cuda or setup.is_distributed:  # a rank's last job may still be in memory
         release_memory()
-    held_by_others = torch.cuda.memory_allocated() if on_cuda else 0
+    # What the notebook's own tensors hold is not this run's.
+    allocated_before, reserved_before = (
+        (torch.cuda.memory_allocated(), torch.cuda.memory_reserved()) if on_cuda else (0, 0)
+    )
     torch.default_generator.manual_seed(0)  # adapters start from the same values in every run, and on every rank
     model = make_trainable(real_model(setup, folder, device), setup)
     advance()
@@ -48,10 +51,10 @@ def train_and_report(
     moments, host_bytes = meter.timeline()
     timeline, reserved_bytes, process_bytes = thinned(moments), None, None
     if on_cuda:
-        timeline = topped_up(timeline, torch.cuda.max_memory_allocated() - held_by_others)
+        timeline = topped_up(timeline, torch.cuda.max_memory_allocated() - allocated_before)
         free, total = torch.cuda.mem_get_info()
         outside_torch = total - free - torch.cuda.memory_reserved()  # the context, and any other process
-        reserved_bytes = torch.cuda.max_memory_reserved()
+        reserved_bytes = torch.cuda.max_memory_reserved() - reserved_before
         process_bytes = reserved_bytes + outside_torch
     advance()
 
@@ -116,8 +119,8 @@ def _notes(setup: Setup, folder: Path | None, on_cuda: bool) -> list[str]:
         "On the CPU the 8-bit optimizer uses scratch memory that is not counted here.": (
             setup.optimizer.endswith("8bit") and not on_cuda
         ),
-        "Paged optimizer state lives outside PyTorch's allocator, whose own counters miss it.": (
-            setup.optimizer.startswith("paged") and on_cuda
+        "The 8-bit optimizer ran without paging, which would hide its state from the counters.": (
+            setup.optimizer.startswith("paged")
         ),
     }
     return [note for note, applies in notes.items() if applies]

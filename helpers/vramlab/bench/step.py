@@ -66,8 +66,8 @@ def make_optimizer(parameters: list[torch.nn.Parameter], setup: Setup) -> torch.
         return Adafactor(parameters, lr=LEARNING_RATE, scale_parameter=False, relative_step=False)
     import bitsandbytes
 
-    kind = bitsandbytes.optim.AdamW8bit if setup.optimizer == "adamw_8bit" else bitsandbytes.optim.PagedAdamW8bit
-    return kind(parameters, lr=LEARNING_RATE)
+    # The paged kind has the same state, in memory that no counter sees and that bitsandbytes never frees.
+    return bitsandbytes.optim.AdamW8bit(parameters, lr=LEARNING_RATE)
 
 
 class Training:
@@ -177,6 +177,10 @@ def _kernels(setup: Setup) -> Iterator[None]:
         return sdpa(query, key, value, *args, **options)
 
     with ExitStack() as stack:
+        # On a Mac, transformers treats masks as Apple's GPU wants them, even for tensors on the CPU.
+        stack.enter_context(
+            patch("transformers.integrations.sdpa_attention._is_torch_mps_available", False, create=True)
+        )
         if setup.attention == "sdpa_math":
             stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         elif must_expand_keys(setup):

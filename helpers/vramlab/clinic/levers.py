@@ -34,9 +34,15 @@ def _load_in_16_bits(s: Setup) -> dict[str, Any]:
     return {"dtype": s.autocast or _half(s), "autocast": s.autocast or _half(s), "trainable_dtype": "fp32"}
 
 
+def _native_16_bits(s: Setup) -> dict[str, Any]:
+    """A card that only emulates bf16 has no fused attention in it."""
+    return {name: _half(s) for name in ("dtype", "autocast") if getattr(s, name) == "bf16"}
+
+
 def _quantize(s: Setup) -> dict[str, Any]:
-    applies = s.method == "lora" and s.sharding != "zero3" and not s.double_quant
-    return {"quantization": "nf4", "double_quant": True} if applies else {}
+    applies = s.method == "lora" and s.quantization != "nf4"
+    sharding = "fsdp" if s.sharding == "zero3" else s.sharding  # the usual way to shard 4-bit weights
+    return {"quantization": "nf4", "double_quant": True, "sharding": sharding} if applies else {}
 
 
 def _attention(s: Setup) -> dict[str, Any]:
@@ -53,7 +59,7 @@ def _micro_batches(s: Setup) -> dict[str, Any]:
 
 
 def _shard(s: Setup) -> dict[str, Any]:
-    applies = s.n_gpus > 1 and s.sharding not in ("zero3", "fsdp")
+    applies = s.n_gpus > 1 and s.sharding not in ("zero3", "fsdp") and s.quantization != "int8"
     return {"sharding": "fsdp" if s.quantization else "zero3"} if applies else {}
 
 
@@ -79,12 +85,14 @@ LEVERS = (
     Lever(_smaller_adapters, DIFFERENT, "has smaller adapters"),
     Lever(lambda s: {"lora_dropout": 0.0} if s.method == "lora" else {}, DIFFERENT, "has no dropout"),
     Lever(_quantize, DIFFERENT, "rounds the frozen weights to 4 bits"),
+    Lever(lambda s: {"double_quant": s.quantization == "nf4"}, ROUNDING, "rounds the 4-bit weights' scales"),
     Lever(_shard),
     Lever(_offload_optimizer),
     Lever(_adam_in_8_bits, DIFFERENT, "rounds Adam's moments to 8 bits"),
     Lever(lambda s: {"optimizer": "adamw_fused"} if s.optimizer == "adamw" else {}),
     Lever(lambda s: {"prepare_kbit": False}, ROUNDING, "leaves the embeddings and norms in the type they load in"),
     Lever(_load_in_16_bits, ROUNDING, "computes in 16 bits"),
+    Lever(_native_16_bits, ROUNDING, "computes in fp16, which the card has, in place of bf16"),
     Lever(lambda s: {"checkpointing": True}),
     Lever(_attention),
     Lever(_maskless_attention),

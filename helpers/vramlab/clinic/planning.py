@@ -72,6 +72,7 @@ class Plan:
             costs += [f"needs {size(fix.report.host_bytes)} of host RAM a GPU"] if fix.report.host_bytes else []
             result = f"Alters the result: {'; '.join(fix.effects)}." if fix.effects else "Same training result."
             lines += ["", f"{number}. {_spelt(fix.changes)}", f"   {', '.join(costs)}", f"   {result}"]
+            lines += [f"   Note: {warning}" for warning in fix.report.warnings if warning not in self.report.warnings]
         return "\n".join(lines)
 
 
@@ -109,14 +110,16 @@ def _largest(values: Sequence[int], works: Callable[[int], bool]) -> int | None:
 
 def _pulled(setup: Setup, levers: Iterable[Lever]) -> tuple[Setup, list[Lever]]:
     """The setup with these levers pulled, and those of them that changed something."""
-    wanted, used = set(levers), []
+    wanted, used = set(levers), list[Lever]()
     for lever in (lever for lever in LEVERS if lever in wanted):
         changes = {name: value for name, value in lever.pull(setup).items() if getattr(setup, name) != value}
         try:
-            setup = setup.replace(**changes) if changes else setup
+            changed = setup.replace(**changes) if changes else setup
         except SetupError:  # it clashes with another setting
             continue
-        used += [lever] * bool(changes)
+        would_diverge = changed.trains_fp16 and not changed.uses_zero and not setup.trains_fp16
+        if changes and not would_diverge:
+            setup, used = changed, [*used, lever]
     return setup, used
 
 
@@ -160,7 +163,8 @@ def _fixes(before: Report, good_enough: tuple[str, ...]) -> list[Fix]:
     for levers in found:
         changed, used = _pulled(setup, levers)
         fix = _fix(before, _eased(setup, changed, is_good), used)
-        ranked[fix.setup] = ((max(lever.effect for lever in used), len(used), fix.time_factor or 1), fix)
+        effect = max(ROUNDING * fix.alters_result, *(lever.effect for lever in used))
+        ranked[fix.setup] = ((effect, len(used), fix.time_factor or 1), fix)
     best = sorted(ranked.values(), key=lambda pair: pair[0])
     shortest = min(best, key=lambda pair: pair[0][1])
     shown = best[:_MOST_FIXES] if shortest in best[:_MOST_FIXES] else [*best[: _MOST_FIXES - 1], shortest]
@@ -186,12 +190,15 @@ def _eased(original: Setup, changed: Setup, is_good: Callable[[Setup], bool]) ->
 def _fix(before: Report, changed: Setup, levers: list[Lever]) -> Fix:
     after = estimate(changed)
     speeds = (before.tokens_per_second, after.tokens_per_second)
+    effects = [lever.remark for lever in levers if lever.effect != SAME]
+    if changed.uses_zero and not before.setup.uses_zero and changed.dtype != before.setup.trained_dtype:
+        effects.append(f"DeepSpeed keeps what trains in {changed.dtype}, with an fp32 copy for the update")
     return Fix(
         changes={name: value for name, value in vars(changed).items() if value != getattr(before.setup, name)},
         report=after,
         saved_bytes=before.peak_bytes - after.peak_bytes,
         time_factor=speeds[0] / speeds[1] if speeds[0] and speeds[1] else None,
-        effects=tuple(lever.remark for lever in levers if lever.effect != SAME),
+        effects=tuple(effects),
     )
 
 
@@ -204,7 +211,8 @@ def _ways_out(setup: Setup, is_hopeless: bool) -> str:
     roomy = (name for name in cards if find_gpu(name).capacity_bytes > leanest.peak_bytes)
     if larger := next((name for name in roomy if _fits(leanest.setup.replace(gpu=name, attention="sdpa"))), None):
         words += f" The smallest card that takes it then is the {larger}."
-    return f"{words} Or use more GPUs with sharding='zero3', or a smaller model, or offload='all' if time is no object."
+    slow = "" if setup.offload == "all" else " With enough host RAM, offload='all' also works, very slowly."
+    return f"{words} Otherwise shard over more GPUs, or take a smaller model.{slow}"
 
 
 def _spelt(changes: dict[str, Any]) -> str:

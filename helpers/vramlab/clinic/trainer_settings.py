@@ -18,7 +18,7 @@ def transformers_settings(setup: Setup) -> str:
     require_setup(setup)
     arguments = _training_arguments(setup)
     if setup.checkpointing:
-        arguments["activation_checkpointing"] = True
+        arguments["gradient_checkpointing"] = True  # the name that every version accepts
     if setup.loss == "chunked":
         arguments["use_liger_kernel"] = True
     if setup.uses_zero:
@@ -36,7 +36,7 @@ def transformers_settings(setup: Setup) -> str:
         f"# Tokenize with truncation=True, max_length={setup.seq_len}.",
     ]
     remarks = {
-        "Before transformers 5.23, activation_checkpointing is called gradient_checkpointing.": setup.checkpointing,
+        "From transformers 5.23, gradient_checkpointing is also called activation_checkpointing.": setup.checkpointing,
         "use_liger_kernel needs the liger-kernel package. TRL 1.7 and later chunk the loss unasked.": (
             setup.loss == "chunked"
         ),

@@ -43,7 +43,7 @@ CONTROLS: dict[str, tuple[str, Any]] = {
     "double_quant": ("Double quantization", None),
     "prepare_kbit": ("Prepare for k-bit training", None),
     "optimizer": ("Optimizer", _menu("optimizer")),
-    "batch_size": ("Batch size", [1, 2, 3, 4, 6, 8, 12, 16, 32, 64]),
+    "batch_size": ("Batch size", [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64]),
     "seq_len": ("Tokens a row", [128, 256, 512, 1024, 1536, 2048, 3072, 4096, 6144, 8192, 12288, 16384, 32768]),
     "grad_accumulation": ("Accumulation", [1, 2, 4, 8, 16, 32, 64]),
     "padded": ("Padded rows", None),

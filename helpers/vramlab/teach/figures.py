@@ -29,12 +29,13 @@ _AXIS_NAMES = {
     "lora_rank": "LoRA rank",
     "n_gpus": "Number of GPUs",
 }
+# Not the parts' colours, which keep their one meaning.
 _SERIES: list[dict[str, Any]] = [  # the first is a ring, so that it shows around a series that lies on top of it
     {"color": "#222222", "marker": "o", "markersize": 10, "markerfacecolor": "none"},
-    {"color": "#0072B2", "marker": "s", "markersize": 5},
-    {"color": "#B8410B", "marker": "^"},
-    {"color": "#009E73", "marker": "D"},
-    {"color": "#CC79A7", "marker": "v"},
+    {"color": "#6A3D9A", "marker": "s", "markersize": 5},
+    {"color": "#808080", "marker": "^"},
+    {"color": "#8C5A2B", "marker": "D"},
+    {"color": "#1B2A7A", "marker": "v"},
 ]
 _PHASE_WIDTHS = {"forward": 4, "backward": 5, "optimizer": 2.2}
 _FLOOR_FIRST = ["weights", "optimizer", "gradients", "activations", "attention", "logits", "other"]
@@ -95,15 +96,17 @@ def curves(
     *,
     formulas: Mapping[str, Callable[[Any], float]] | None = None,
     limit: bool = False,
+    mark: float | None = None,
 ) -> Picture:
     """Peak memory against the `Setup` field `x`. `formulas` lays a function of that field over a series.
 
-    A run that did not fit is a cross, at the size that it was predicted to need. `limit` draws the card's.
+    A run that did not fit is a cross, at the size that it was predicted to need. `limit` draws the card's, and
+    `mark` a vertical line.
     """
     everything = [report for reports in series.values() for report in reports]
     card = everything[0].setup.card if limit else None
     highest = max(report.peak_bytes for report in everything)
-    top = min(1.08 * highest, 1.5 * card.capacity_bytes) if card else 1.1 * highest
+    top = min(1.08 * highest, 2.2 * card.capacity_bytes) if card else 1.1 * highest
     top = max(top, 1.1 * card.capacity_bytes) if card else top
     unit, unit_name = unit_for(top)
     axes = new_axes(title, sources(everything), 2.9, left=0.9, right=0.3, above=0.3 + 0.2 * (len(series) > 3))
@@ -132,7 +135,12 @@ def curves(
         axes.text(1, card.capacity_bytes / unit * 1.02, name, transform=axes.get_yaxis_transform(), ha="right")
     axes.set(xlabel=_AXIS_NAMES.get(x, x), ylabel=f"Peak memory per device ({unit_name})", ylim=(0, top / unit))
     axes.set_xlim(left=0)
-    axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    values = sorted({getattr(report.setup, x) for report in everything})
+    if len(values) <= 6:
+        axes.set_xticks(values)
+    if mark:
+        axes.axvline(mark, color=FAINT, linestyle=":")
+        axes.text(mark, 0.02, f" {mark:,}", transform=axes.get_xaxis_transform(), color=FAINT)
     axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.grid(axis="y", color="#E5E5E5")
     axes.set_axisbelow(True)
