@@ -142,7 +142,9 @@ class Report:
 def standing(report: Report) -> str:
     """A prediction for a GPU in one sentence."""
     outcome = {"fits": "fits", "tight": "may or may not fit", "oom": "does not fit"}[str(report.verdict)]
-    needs = f"over {size(report.peak_bytes)}" if report.verdict == "oom" else f"about {size(report.process_bytes or 0)}"
+    needs = (
+        f"about {size(report.process_bytes or 0)}" if report.verdict == "fits" else f"over {size(report.peak_bytes)}"
+    )
     return f"{model_label(report.setup.model)} {outcome} on {report.device}: it needs {needs}"
 
 

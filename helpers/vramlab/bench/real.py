@@ -1,6 +1,7 @@
 """`measure` and `sweep`: train a real model, and count its bytes."""
 
 import re
+import sys
 import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -61,6 +62,7 @@ def sweep(setups: Iterable[Setup], *, timed: bool = False) -> list[Report]:
 
 def _did_not_fit(setup: Setup, error: Exception) -> Report:
     prediction = predict(setup)
+    print(f"One run did not fit, so its point is not measured but {prediction.source}. {error}", file=sys.stderr)
     return replace(prediction, verdict="oom", warnings=(str(error), *prediction.warnings))
 
 

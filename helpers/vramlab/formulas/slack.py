@@ -38,4 +38,4 @@ def process_and_verdict(setup: Setup, card: Gpu, timeline: tuple[Moment, ...]) -
     if needed > card.capacity_bytes:
         return process, "oom"
     # Near the limit the allocator gives back what it can and tries again, so slack alone is not certain death.
-    return process, "fits" if process <= (1 - HEADROOM) * card.capacity_bytes else "tight"
+    return min(process, card.capacity_bytes), "fits" if process <= (1 - HEADROOM) * card.capacity_bytes else "tight"

@@ -140,8 +140,10 @@ class Walk:
 
         self._forward("forward", [last_norm], beside=self.stream * x.width * (x.dtype != "fp32"))
         self._keep(1, [head])
-        # Forward: the logits, an fp32 copy if they are 16-bit, and their log-softmax.
-        self._note("forward", activations=hidden, logits=logits * (8 if out.dtype == "fp32" else 10))
+        # Forward: the logits, then an fp32 copy if they are 16-bit, and their log-softmax.
+        self._note("forward", activations=hidden, logits=logits * out.width)
+        dropped = (head.kept_weight - head.cached_weight) * is_chunked  # a chunk keeps nothing, not even a cast head
+        self._note("forward", activations=hidden, logits=logits * (8 if out.dtype == "fp32" else 10), other=-dropped)
         self._change(other=-cached, logits=held, activations=kept_hidden)
 
         # Backward: the log-softmax, its gradient and the logits' gradient, all in fp32.
