@@ -15,7 +15,9 @@ from .controls import CONTROLS, Controls, look
 from .explorer import not_possible
 
 _TRAINERS = {"transformers": transformers_settings, "LLaMA-Factory": llama_factory_settings}
-_COLUMN = 410  # pixels
+_COLUMN = 450  # pixels
+_MOST_USED = ["model", "gpu", "method", "dtype", "quantization", "batch_size", "seq_len", "checkpointing", "loss"]
+_LEVERS = list(dict.fromkeys([*_MOST_USED, *CONTROLS]))
 
 
 class Planner(widgets.VBox):
@@ -24,7 +26,7 @@ class Planner(widgets.VBox):
     def __init__(self, first: Setup, second: Setup, rows: int = 50_000) -> None:
         if not isinstance(rows, int) or rows < 1:
             raise SetupError(f"rows={rows!r} is not valid. Use the number of rows in your data set, 1 or more.")
-        self.sides = {name: Controls(CONTROLS, [first, second], partial(self._update, name)) for name in "AB"}
+        self.sides = {name: Controls(_LEVERS, [first, second], partial(self._update, name)) for name in "AB"}
         self.sides["B"].show(second)
         self.rows = widgets.BoundedIntText(rows, min=1, max=max(rows, 10**10), description="Rows of data", **look())
         self.trainer = widgets.Dropdown(options=list(_TRAINERS), description="Settings for", **look())
@@ -100,7 +102,5 @@ def _columns(contents: dict[str, list[object]]) -> widgets.HBox:
 
 
 def _text_box(heading: str, text: str) -> str:
-    style = (
-        f"white-space:pre-wrap;overflow-wrap:anywhere;line-height:1.35;font-size:12px;width:{_COLUMN - 25}px;margin:0"
-    )
+    style = f"white-space:pre-wrap;word-break:normal;overflow-wrap:anywhere;line-height:1.35;font-size:12px;width:{_COLUMN - 25}px;margin:0"
     return f'<b>{html.escape(heading)}</b><pre style="{style}">{html.escape(text)}</pre>'
