@@ -102,5 +102,6 @@ def _columns(contents: dict[str, list[object]]) -> widgets.HBox:
 
 
 def _text_box(heading: str, text: str) -> str:
-    style = f"white-space:pre-wrap;word-break:normal;overflow-wrap:anywhere;line-height:1.35;font-size:12px;width:{_COLUMN - 25}px;margin:0"
+    style = "white-space:pre-wrap;word-break:normal;overflow-wrap:anywhere;line-height:1.35;font-size:12px;margin:0"
+    style += f";width:{_COLUMN - 25}px"
     return f'<b>{html.escape(heading)}</b><pre style="{style}">{html.escape(text)}</pre>'
