@@ -185,7 +185,7 @@ for name in predicted:
 # %% [markdown]
 # DDP sends fp32 gradients, and the others 16-bit ones. Stages 1 and 2 then send the updated weights round as well.
 # Stage 3 looks cheap only because this model is tiny: DeepSpeed keeps weights gathered when it will need them again
-# soon. A large model is gathered twice, forward and backward, for every batch, *frozen weights included*. For LoRA
+# soon. A large model is gathered two or three times for every batch, *frozen weights included*. For LoRA
 # that changes everything:
 
 # %%
@@ -304,7 +304,7 @@ advice(
     "Offload is free.",
     offloaded.host_bytes < GiB,
     f"Offloading the 32B model takes {size(offloaded.host_bytes)} of host RAM. Fetching its weights for the forward and the "
-    f"backward pass keeps PCIe, the card's slot, busy for about {fetch_seconds:.0f} s a batch (estimated). An offloaded optimizer also runs on the CPU.",
+    f"backward pass keeps PCIe, the card's slot, busy for at least {fetch_seconds:.0f} s a batch (estimated). An offloaded optimizer also runs on the CPU.",
 )
 
 # %% [markdown]

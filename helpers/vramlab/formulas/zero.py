@@ -10,7 +10,7 @@ from .timeline import Walk
 from .weights import Weight, Weights
 
 # DeepSpeed's defaults, in parameters.
-REUSE_DISTANCE = 10**9  # stage 3 keeps a gathered weight that it needs again within this many others
+MAX_LIVE = 10**9  # stage 3 keeps up to this many gathered, if it needs them again soon
 SUB_GROUP = 10**9  # stage 3 updates this many at a time
 
 
@@ -106,20 +106,25 @@ def zero_3(setup: Setup, shape: Shape, weights: Weights, walk: Walk) -> Placed:
 
     layer = sum(weight.n_bytes for weight in weights.runs[2][1])
     table = shape.vocab * shape.hidden * width
+    reaches_embedding = setup.checkpointing or bool(trained.runs[0][1])  # backward may stop sooner
+    reached = shape.layers if reaches_embedding else setup.trained_layers(shape.layers)
     # The last layers are needed again soon after the forward pass, so they stay gathered.
-    near = min(shape.layers, max(0, REUSE_DISTANCE / 2 - shape.vocab * shape.hidden) / shape.layer_parameters)
+    near = min(reached, max(0, MAX_LIVE - shape.vocab * shape.hidden) / shape.layer_parameters)
+    near_before_head = min(reached, MAX_LIVE / shape.layer_parameters)
     in_use = layer if setup.checkpointing else max(weight.n_bytes for weight in weights.runs[2][1])
-    embedding_stays = shape.tied or (near == shape.layers and bool(trained.runs[0][1]))
+    embedding_stays = shape.tied or (near == shape.layers and reaches_embedding)
     for moment, depth in zip(walk.moments, walk.depths, strict=True):
         in_layers = 0 < depth <= shape.layers
-        layers = round(layer * max(0, min(depth, shape.layers) - (shape.layers - near)))
+        staying = near_before_head if moment.phase == "forward" else near
+        layers = round(layer * max(0, min(depth, shape.layers) - (shape.layers - staying)))
         gathered = max(layers, in_use * in_layers) + table * (embedding_stays or depth == 0)
         gathered += table * (depth > shape.layers and not shape.tied)  # the head
         prefetched = round(0.9 * shape.hidden**2) * width
         gathers = n > 1 or bool(setup.offload == "all" and setup.gpu)  # one rank's shard is the whole weight
         timeline.add(moment, gradients=standing, other=(gathered + prefetched) * gathers)
         if not stays and (head := _head_gradient(trained, shape, moment, depth)):
-            timeline.add(moment, gradients=head, other=gathered * gathers + 8 * head // width // n)
+            released = table * (setup.grad_accumulation == 1)  # the head, unless another micro-batch follows
+            timeline.add(moment, gradients=head, other=(gathered - released) * gathers + 8 * head // width // n)
 
     piece, group = -(-largest // n), min(share, SUB_GROUP)
     if stays:
@@ -129,14 +134,16 @@ def zero_3(setup: Setup, shape: Shape, weights: Weights, walk: Walk) -> Placed:
     else:
         timeline.note("backward", largest * width, table * (n > 1) * (setup.method == "full") + 8 * piece)
 
-    kept = round(near * layer) + table * (1 + (embedding_stays and not shape.tied))
     offloaded = shards * (setup.offload == "all")
-    # Backward gathers again all that was let go, except a frozen embedding, which it never reaches.
-    gathers_twice = max(0, weights.n_bytes - kept - table * (not shape.tied and not trained.runs[0][1]))
+    # Backward gathers again what it reaches and was let go. Recomputing lets frozen weights go once more.
+    again = round((reached - near) * layer) + table * (reaches_embedding and not embedding_stays)
+    frozen = sum(times * weight.n_bytes for times, run in weights.runs[1:3] for weight in run if not weight.trained)
+    again += frozen * setup.checkpointing
+    fetched = offloaded and offloaded + again // n
     return timeline.done(
-        exchanged=setup.grad_accumulation * (weights.n_bytes + gathers_twice + trained.n_bytes),
+        exchanged=setup.grad_accumulation * (weights.n_bytes + again + trained.n_bytes),
         host=state + 4 * share + shard_gradients + offloaded + _update_scratch(setup, group),
         state=state,
-        to_and_from_host=setup.grad_accumulation * (shard_gradients + 2 * offloaded) + share * (4 + width),
+        to_and_from_host=setup.grad_accumulation * (shard_gradients + fetched) + share * (4 + width),
         standing_gradients=standing,
     )

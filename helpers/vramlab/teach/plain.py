@@ -2,6 +2,7 @@
 
 import logging
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,6 +18,7 @@ def quiet_libraries() -> None:
     from huggingface_hub.utils.tqdm import enable_progress_bars
 
     enable_progress_bars()  # the line above turned these off too
+    warnings.filterwarnings("ignore", ".*version of torchao")  # Colab's is old, and no lesson uses it
     for library in ("bitsandbytes", "huggingface_hub", "peft", "torchao"):
         logging.getLogger(library).setLevel(logging.ERROR)
 
