@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..settings import Setup
 from .meter import HOST, Meter, tensors_in
@@ -33,6 +34,31 @@ class DdpTraining(_OnRanks):
     def warm_up(self) -> None:
         super().warm_up()
         self.module.reducer._rebuild_buckets()  # DDP would do this once, at the start of its second step
+
+
+class _ExchangeCopies(TorchDispatchMode):
+    """Hands each exchange between CPU ranks copies of its tensors, beneath the meter, and waits for it.
+
+    gloo lets go of a tensor on a thread of its own. On a busy machine that comes late, and would move the peak.
+    """
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.namespace != "c10d":
+            return func(*args, **(kwargs or {}))
+        copies = _cloned(list(args))
+        result = func(*copies, **(kwargs or {}))
+        work = result[-1] if isinstance(result, tuple) else result
+        dist.Work.unbox(work).wait()
+        for tensor, copy in zip(tensors_in(args[0]), tensors_in(copies[0]), strict=True):  # the output comes first
+            tensor.data.copy_(copy)
+        return (args[0], work) if isinstance(result, tuple) else work
+
+
+def _cloned(value: Any) -> Any:
+    # Not torch's tree_map, which leaves the originals in a reference cycle until the next garbage collection.
+    if isinstance(value, list):
+        return [_cloned(item) for item in value]
+    return value.clone() if isinstance(value, torch.Tensor) else value
 
 
 def zero_config(setup: Setup, hidden: int) -> dict[str, Any]:
@@ -119,4 +145,6 @@ class ZeroTraining(_OnRanks):
         with ExitStack() as hooks:
             hooks.enter_context(self.optimizer.register_step_pre_hook(before_update))
             hooks.enter_context(self.optimizer.register_step_post_hook(after_update))
+            if self.device.type == "cpu":
+                hooks.enter_context(_ExchangeCopies())
             return super().metered_step(meter)

@@ -41,6 +41,10 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
             yield from tensors_in(item)
 
 
+def _shares_memory(tensor: torch.Tensor, others: Any) -> bool:
+    return any(other.untyped_storage()._cdata == tensor.untyped_storage()._cdata for other in tensors_in(others))
+
+
 class Meter(TorchDispatchMode):
     """Inside `with meter:`, keeps a log of memory taken and given back on one kind of device."""
 
@@ -94,7 +98,8 @@ class Meter(TorchDispatchMode):
         if name in _KERNELS:
             self.kernel, self.was_masked = _KERNELS[name], (kwargs or {}).get("attn_mask") is not None
         for tensor in tensors_in(result):
-            if self._block(tensor) is None:
+            # Waiting for an exchange makes views of the backend's private buffers. Those are not the step's.
+            if self._block(tensor) is None and not (self.exchanged and _shares_memory(tensor, args)):
                 self._track(tensor, self._part(name, tensor, args))
         if n_bytes := self.scratch(name, args):
             block = Block(n_bytes, "attention" if "softmax" in name else "other")
