@@ -6,6 +6,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 from ..settings import Setup
 from .meter import HOST, Meter, tensors_in
@@ -45,20 +46,13 @@ class _ExchangeCopies(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.namespace != "c10d":
             return func(*args, **(kwargs or {}))
-        copies = _cloned(list(args))
+        copies = tree_map_only(torch.Tensor, torch.clone, args)
         result = func(*copies, **(kwargs or {}))
         work = result[-1] if isinstance(result, tuple) else result
         dist.Work.unbox(work).wait()
         for tensor, copy in zip(tensors_in(args[0]), tensors_in(copies[0]), strict=True):  # the output comes first
             tensor.data.copy_(copy)
         return (args[0], work) if isinstance(result, tuple) else work
-
-
-def _cloned(value: Any) -> Any:
-    # Not torch's tree_map, which leaves the originals in a reference cycle until the next garbage collection.
-    if isinstance(value, list):
-        return [_cloned(item) for item in value]
-    return value.clone() if isinstance(value, torch.Tensor) else value
 
 
 def zero_config(setup: Setup, hidden: int) -> dict[str, Any]:

@@ -112,6 +112,8 @@ def zero_3(setup: Setup, shape: Shape, weights: Weights, walk: Walk) -> Placed:
     near = min(reached, max(0, MAX_LIVE - shape.vocab * shape.hidden) / shape.layer_parameters)
     near_before_head = min(reached, MAX_LIVE / shape.layer_parameters)
     in_use = layer if setup.checkpointing else max(weight.n_bytes for weight in weights.runs[2][1])
+    prefetched = round(0.9 * shape.hidden**2) * width
+    gathers = n > 1 or bool(setup.offload == "all" and setup.gpu)  # one rank's shard is the whole weight
     embedding_stays = shape.tied or (near == shape.layers and reaches_embedding)
     for moment, depth in zip(walk.moments, walk.depths, strict=True):
         in_layers = 0 < depth <= shape.layers
@@ -119,8 +121,6 @@ def zero_3(setup: Setup, shape: Shape, weights: Weights, walk: Walk) -> Placed:
         layers = round(layer * max(0, min(depth, shape.layers) - (shape.layers - staying)))
         gathered = max(layers, in_use * in_layers) + table * (embedding_stays or depth == 0)
         gathered += table * (depth > shape.layers and not shape.tied)  # the head
-        prefetched = round(0.9 * shape.hidden**2) * width
-        gathers = n > 1 or bool(setup.offload == "all" and setup.gpu)  # one rank's shard is the whole weight
         timeline.add(moment, gradients=standing, other=(gathered + prefetched) * gathers)
         if not stays and (head := _head_gradient(trained, shape, moment, depth)):
             released = table * (setup.grad_accumulation == 1)  # the head, unless another micro-batch follows
