@@ -1,0 +1,63 @@
+"""`Setup`'s fields as flags, for the commands that take them."""
+
+import argparse
+import json
+from dataclasses import fields
+from typing import Any
+
+from ..gpus import find_gpu
+from ..settings import CHOICES, COUNTS, SWITCHES, Setup
+
+_NAME_LISTS = ("lora_targets", "modules_to_save")
+_WORTH_STATING = ("model", "method", "dtype", "optimizer", "batch_size", "seq_len", "attention", "checkpointing")
+
+
+def add_setup_flags(parser: argparse.ArgumentParser) -> None:
+    """One flag for each field of `Setup`, which checks the values."""
+    for field in fields(Setup):
+        kind: dict[str, Any] = {"help": f"default: {field.default}"}
+        if field.name in SWITCHES:
+            kind = {"action": argparse.BooleanOptionalAction}
+        elif field.name in COUNTS:
+            kind |= {"type": _whole_number, "metavar": "N"}
+        elif field.name in _NAME_LISTS:
+            kind |= {"nargs": "+", "metavar": "NAME"}
+        elif field.name == "lora_dropout":
+            kind |= {"type": float, "metavar": "P"}
+        elif field.name in CHOICES:
+            kind["metavar"] = "|".join(choice or "none" for choice in CHOICES[field.name])
+        if field.name == "dtype":
+            kind["help"] = "default: the card's 16-bit type, or fp32 without --gpu"
+        parser.add_argument(f"--{field.name.replace('_', '-')}", default=argparse.SUPPRESS, **kind)
+
+
+def _whole_number(text: str) -> int | None:
+    try:
+        return None if text.lower() == "none" else int(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, such as 2048") from None
+
+
+def setup_from(options: argparse.Namespace) -> tuple[Setup, dict[str, Any]]:
+    """The setup, and the values that were assumed for it."""
+    given = {field.name: getattr(options, field.name) for field in fields(Setup) if hasattr(options, field.name)}
+    for name, value in given.items():
+        if name in _NAME_LISTS:
+            names = ",".join(value).replace(",", " ").split()
+            given[name] = "all-linear" if name == "lora_targets" and names in (["all-linear"], ["all"]) else names
+        elif name in (*CHOICES, "gpu") and value.lower() == "none":
+            given[name] = None
+    # Nobody who rents a GPU means fp32 by saying nothing.
+    half = {"dtype": find_gpu(given["gpu"]).half_dtype} if given.get("gpu") else {}
+    setup = Setup(**{**half, **given})
+    stated = _WORTH_STATING + (("lora_rank", "lora_targets") if setup.method == "lora" else ())
+    return setup, {name: getattr(setup, name) for name in stated if name not in given}
+
+
+def show(options: argparse.Namespace, text: str, data: dict[str, Any], assumed: dict[str, Any]) -> None:
+    if options.json:
+        print(json.dumps({**data, "assumed": list(assumed)}))
+        return
+    print(text)
+    if assumed:
+        print("\nAssumed:", ", ".join(f"{name}={value}" for name, value in assumed.items()))

@@ -1,0 +1,17 @@
+"""Find what to change so that a run fits its card."""
+
+import argparse
+
+from ..clinic import plan
+from ._setup_flags import add_setup_flags, setup_from, show
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_setup_flags(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    setup, assumed = setup_from(options)
+    answer = plan(setup)
+    notes = [f"Note: {warning}" for warning in answer.report.warnings]
+    show(options, "\n".join([repr(answer), *notes]), answer.to_dict(), assumed)
