@@ -4,7 +4,8 @@ python course.py         install if need be, then open your own copy of the cour
 python course.py setup   only install
 python course.py test    install if need be, then run ruff, mypy, pytest and every notebook
 
-Options after `course.py` go to JupyterLab (--no-browser, --port 9000); after `test`, to pytest.
+`test package` leaves out the notebooks and the slow tests; `test 05` runs one lesson and its lab.
+Other options after `test` go to pytest, and after `course.py` to JupyterLab (--no-browser, --port 9000).
 """
 
 import hashlib
@@ -85,12 +86,27 @@ def open_course(options: list[str]) -> int:
     return run_to_the_end("jupyterlab", f"--ServerApp.root_dir={MY_COURSE}", start, *options)
 
 
+def what_to_test(options: list[str]) -> list[str]:
+    in_parallel = ["--numprocesses=2", "--dist=loadscope"]  # loadscope keeps a notebook's cells together
+    if not options:
+        return [*in_parallel, "notebooks", "labs", "tests"]
+    if options[0] == "package":
+        return [*in_parallel, "-m", "not slow", "tests", *options[1:]]
+    if options[0].isdigit():
+        folders = ("notebooks", "labs", "labs/solutions")
+        found = [path for folder in folders for path in (ROOT / folder).glob(f"{options[0].zfill(2)}_*.ipynb")]
+        if not found:
+            sys.exit(f"There is no lesson {options[0]}. See the folder notebooks.")
+        return [*map(str, found), *options[1:]]
+    return options
+
+
 def test(options: list[str]) -> int:
     checks = [
         ["ruff", "check", "."],
         ["ruff", "format", "--check", "."],
         ["mypy"],
-        ["pytest", "--nbval", "--nbval-current-env", *(options or ["tests", "notebooks"])],
+        ["pytest", "--nbval", "--nbval-current-env", *what_to_test(options)],
     ]
     for check in checks:
         print(f"\n$ {' '.join(check)}", flush=True)

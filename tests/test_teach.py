@@ -64,7 +64,7 @@ def test_a_guess_is_shown_beside_the_answer_and_then_locked(capsys):
 
 def test_text_stays_text(monkeypatch):
     shown, hostile = [], '<script>"$\\x$'
-    monkeypatch.setitem(advice.__globals__, "display", lambda bundle, raw: shown.append(bundle["text/html"]))
+    monkeypatch.setattr("vramlab.teach.cards.display", lambda bundle, raw: shown.append(bundle["text/html"]))
     advice(hostile, False, hostile)
     shown += [Guess(hostile, 0, 1, "").children[0].value, bars({hostile: estimate(SEVEN)}, hostile).as_html()]
     assert all("<script>" not in text and "&lt;script&gt;" in text for text in shown)

@@ -1,6 +1,6 @@
-"""Run the lessons' sources, and store them as notebooks with their outputs.
+"""Run the sources of the lessons and labs, and store them as notebooks with their outputs.
 
-python tools/build_notebooks.py [NAME ...]      for example `00 05`; the default is all of them
+python tools/build_notebooks.py [NAME ...]      `05` is a lesson, `lab05` its lab; the default is everything
 """
 
 import ast
@@ -14,13 +14,16 @@ from typing import Any
 
 import jupytext
 import nbformat
+from blanks import as_lab, as_solution
 from nbclient import NotebookClient
+from opening import add_opening
 
 from vramlab import Setup
 
 ROOT = Path(__file__).resolve().parents[1]
-SOURCES = sorted((ROOT / "notebooks" / "source").glob("*.py"))
+SOURCES = sorted((ROOT / "notebooks" / "source").glob("[!_]*.py"))
 LESSONS = [source for source in SOURCES if source.stem[0].isdigit()]
+LABS = sorted((ROOT / "labs" / "solutions" / "source").glob("*.py"))
 SHOWN_SETUPS = ROOT / "tests" / "lesson-setups"
 
 # Two extra cells, run but not stored. They note every setup that the lesson reports on, for the tests
@@ -40,19 +43,27 @@ print((_settings, _resource.getrusage(_resource.RUSAGE_SELF).ru_maxrss / 2**20))
 """
 
 
-def from_source(source: Path) -> Any:
-    """The notebook without outputs. Cell ids count up, so that a rebuild changes only what changed."""
+def stored_at(source: Path, blank: bool = False) -> Path:
+    return (ROOT / "labs" if blank else source.parents[1]) / f"{source.stem}.ipynb"
+
+
+def from_source(source: Path, blank: bool = False) -> Any:
+    """The notebook without outputs. A lab's source gives its solution, or with `blank` the lab itself."""
     notebook = jupytext.read(source, fmt="py:percent")
+    if source in LABS:
+        notebook.cells = as_lab(notebook.cells) if blank else as_solution(notebook.cells)
+    for cell in notebook.cells:
+        cell.metadata = nbformat.from_dict({"tags": cell.metadata["tags"]} if "tags" in cell.metadata else {})
+        if source in LABS and not blank:  # links are written for the lab, and its solution lies one folder deeper
+            cell.source = cell.source.replace("](../", "](../../")
+    add_opening(notebook, stored_at(source, blank))
     notebook.metadata = nbformat.from_dict({
         "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
         "language_info": {"name": "python"},
     })  # fmt: skip
     notebook.nbformat_minor = 5
     for index, cell in enumerate(notebook.cells):
-        cell.id = f"cell-{index}"
-        cell.metadata = nbformat.from_dict({"tags": cell.metadata["tags"]} if "tags" in cell.metadata else {})
-    installer = next(cell for cell in notebook.cells if cell.cell_type == "code")
-    installer.metadata["jupyter"] = {"source_hidden": True}  # folded in JupyterLab; Colab, which needs it, shows it
+        cell.id = f"cell-{index}"  # so that a rebuild changes only what changed
     return notebook
 
 
@@ -75,7 +86,7 @@ def build(source: Path) -> None:
     metadata = dict(notebook.metadata)
     notebook.cells = [nbformat.v4.new_code_cell(_BEFORE), *notebook.cells, nbformat.v4.new_code_cell(_AFTER)]
     NotebookClient(
-        notebook, timeout=600, record_timing=False, store_widget_state=False, coalesce_streams=True
+        notebook, timeout=1800, record_timing=False, store_widget_state=False, coalesce_streams=True
     ).execute()
     setups, ram_gib = ast.literal_eval(notebook.cells[-1].outputs[0].text)
     notebook.cells, notebook.metadata = notebook.cells[1:-1], nbformat.from_dict(metadata)
@@ -88,8 +99,9 @@ def build(source: Path) -> None:
                 output.execution_count = count
     if source == LESSONS[0]:
         _save_readme_figure(notebook)
-    nbformat.write(notebook, ROOT / "notebooks" / f"{source.stem}.ipynb")
-    SHOWN_SETUPS.mkdir(exist_ok=True)
+    nbformat.write(notebook, stored_at(source))
+    if source in LABS:
+        nbformat.write(from_source(source, blank=True), stored_at(source, blank=True))
     if source in LESSONS:
         (SHOWN_SETUPS / f"{source.stem}.jsonl").write_text("".join(json.dumps(setup) + "\n" for setup in setups))
     print(f"{source.stem}: {time.perf_counter() - started:.0f} s, {ram_gib:.1f} GiB of RAM in the kernel")
@@ -97,8 +109,9 @@ def build(source: Path) -> None:
 
 if __name__ == "__main__":
     os.environ.update(VRAMLAB_PROGRESS="0", CUDA_VISIBLE_DEVICES="")
-    chosen = [source for source in SOURCES if source.name.startswith(tuple(sys.argv[1:] or [""]))]
+    names = {source.stem: source for source in SOURCES} | {f"lab{source.stem}": source for source in LABS}
+    chosen = [source for name, source in names.items() if name.startswith(tuple(sys.argv[1:] or [""]))]
     if not chosen:
-        sys.exit(f"No source starts with {' or '.join(sys.argv[1:])}. There are: {[s.stem for s in SOURCES]}")
+        sys.exit(f"No source starts with {' or '.join(sys.argv[1:])}. There are: {list(names)}")
     for source in chosen:
         build(source)

@@ -15,14 +15,27 @@ from .units import GiB, MiB, size
 
 if TYPE_CHECKING:
     from .bench import dry_run, measure, sweep, this_gpu
+    from .bench.watch import Watch
+    from .clinic.doctor import Diagnosis, doctor
+    from .clinic.lengths import Lengths, lengths
+
+# These load on first use: the bench imports torch, which takes seconds.
+_LATER = {
+    **dict.fromkeys(["dry_run", "measure", "sweep", "this_gpu"], ".bench"),
+    **dict.fromkeys(["Diagnosis", "doctor"], ".clinic.doctor"),
+    **dict.fromkeys(["Lengths", "lengths"], ".clinic.lengths"),
+    "Watch": ".bench.watch",
+}
 
 __all__ = [
     "PARTS",
     "SMALL_MODEL",
+    "Diagnosis",
     "DownloadError",
     "Fix",
     "GiB",
     "Gpu",
+    "Lengths",
     "MiB",
     "OutOfMemory",
     "Plan",
@@ -32,10 +45,13 @@ __all__ = [
     "TooBig",
     "Unsupported",
     "VramLabError",
+    "Watch",
+    "doctor",
     "dry_run",
     "estimate",
     "find_gpu",
     "gpu_names",
+    "lengths",
     "llama_factory_settings",
     "measure",
     "model_names",
@@ -49,8 +65,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    # The bench imports torch, which takes seconds, so it loads on first use.
-    if name not in __all__:
+    if name not in _LATER:
         raise AttributeError(f"module 'vramlab' has no attribute {name!r}")
     with needs_the_course(name):
-        return getattr(import_module(".bench", __name__), name)
+        return getattr(import_module(_LATER[name], __name__), name)

@@ -1,4 +1,4 @@
-"""Where the data and the notebooks are: inside an installed wheel, or at the top of a clone."""
+"""Where the data, the notebooks and the docs are: inside an installed wheel, or at the top of a clone."""
 
 from pathlib import Path
 
@@ -6,4 +6,6 @@ _PACKAGE = Path(__file__).resolve().parent
 _ROOT = _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.parents[1]
 
 DATA = _ROOT / "data"
+DOCS = _ROOT / "docs"
+LABS = _ROOT / "labs"
 NOTEBOOKS = _ROOT / "notebooks"

@@ -1,24 +1,34 @@
-"""`vramlab init`: a learner's own copy of the notebooks."""
+"""`vramlab init`: a learner's own copy of the lessons, the labs and the pages that go with them."""
 
 import json
 from pathlib import Path
 
-from ._files import NOTEBOOKS
+from ._files import DOCS, LABS, NOTEBOOKS
 from .errors import SetupError
+
+_PAGES = ("advice.md", "cheat-sheet.md", "glossary.md")  # the docs that the lessons link to
 
 
 def copy_course(folder: Path) -> dict[str, list[str]]:
-    """Write each notebook that `folder` lacks, with outputs cleared so that no guess is given away."""
+    """Write each file that `folder` lacks, with outputs cleared so that no guess is given away."""
     outcome: dict[str, list[str]] = {"created": [], "kept": []}
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for original in sorted(NOTEBOOKS.glob("*.ipynb")):
-            was_created = _create(folder / original.name, _without_outputs(original))
-            outcome["created" if was_created else "kept"].append(original.name)
+        for name, text in _course().items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            outcome["created" if _create(folder / name, text) else "kept"].append(name)
     except OSError as error:
         reason = "a file has that name" if isinstance(error, FileExistsError) else error.strerror
         raise SetupError(f"Cannot write the course to {folder} ({reason}). Name another folder.") from None
     return outcome
+
+
+def _course() -> dict[str, str]:
+    """Each file's text, by its name in the copy. There the lessons lie at the top, so the links change."""
+    lessons = {path.name: _without_outputs(path).replace("](../", "](") for path in sorted(NOTEBOOKS.glob("*.ipynb"))}
+    labs = [*sorted(LABS.glob("*.ipynb")), *sorted(LABS.glob("solutions/*.ipynb"))]
+    others = {path.relative_to(LABS.parent).as_posix(): _without_outputs(path) for path in labs}
+    others |= {f"docs/{name}": (DOCS / name).read_text(encoding="utf-8") for name in _PAGES}
+    return lessons | {name: text.replace("../notebooks/", "../") for name, text in others.items()}
 
 
 def _without_outputs(path: Path) -> str:

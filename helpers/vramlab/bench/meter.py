@@ -46,9 +46,12 @@ def _shares_memory(tensor: torch.Tensor, others: Any) -> bool:
 
 
 class Meter(TorchDispatchMode):
-    """Inside `with meter:`, keeps a log of memory taken and given back on one kind of device."""
+    """Inside `with meter:`, keeps a log of memory taken and given back on one kind of device.
 
-    def __init__(self, device: str, seq_len: int, vocab: int, scratch: Scratch) -> None:
+    `seq_len` and `vocab` tell scores and logits from other tensors.
+    """
+
+    def __init__(self, device: str, seq_len: int = 0, vocab: int = 0, scratch: Scratch = lambda *_: 0) -> None:
         super().__init__()
         self.device, self.seq_len, self.vocab, self.scratch = device, seq_len, vocab, scratch
         self.phase = "forward"
@@ -98,8 +101,8 @@ class Meter(TorchDispatchMode):
         if name in _KERNELS:
             self.kernel, self.was_masked = _KERNELS[name], (kwargs or {}).get("attn_mask") is not None
         for tensor in tensors_in(result):
-            # Waiting for an exchange makes views of the backend's private buffers. Those are not the step's.
-            if self._block(tensor) is None and not (self.exchanged and _shares_memory(tensor, args)):
+            # A view of memory that was there before, or an operation in place, takes nothing new.
+            if self._block(tensor) is None and not _shares_memory(tensor, (args, kwargs)):
                 self._track(tensor, self._part(name, tensor, args))
         if n_bytes := self.scratch(name, args):
             block = Block(n_bytes, "attention" if "softmax" in name else "other")

@@ -1,11 +1,12 @@
-"""What the lessons are made of: figures, widgets, guesses and verdicts on advice."""
+"""What the lessons are made of: figures, widgets, guesses, verdicts on advice and the labs' checks."""
 
 from ..drawing.bars import bars
 from .advice import advice
 from .explorer import Explorer
 from .figures import curves, timelines
 from .guess import Guess
-from .plain import quiet_libraries, saved_for_backward
+from .labs import check, summary
+from .plain import peak_of, quiet_libraries, saved_for_backward
 from .planner import Planner
 
 __all__ = [
@@ -14,8 +15,11 @@ __all__ = [
     "Planner",
     "advice",
     "bars",
+    "check",
     "curves",
+    "peak_of",
     "quiet_libraries",
     "saved_for_backward",
+    "summary",
     "timelines",
 ]

@@ -1,9 +1,9 @@
-"""Two helpers for the cells that use transformers and peft directly."""
+"""Helpers for the cells that use transformers and peft directly."""
 
 import logging
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -43,3 +43,12 @@ def saved_for_backward(model: Any = None) -> Iterator[list[Any]]:
 
     with torch.autograd.graph.saved_tensors_hooks(remember, lambda tensor: tensor):
         yield saved
+
+
+def peak_of(work: Callable[[], object], device: str = "cpu") -> int:
+    """Call `work()`, and return the most bytes that the tensors it made on `device` held at once."""
+    from ..bench.meter import Meter
+
+    with Meter(device) as meter:
+        work()
+    return max((moment.total for moment in meter.timeline()[0]), default=0)

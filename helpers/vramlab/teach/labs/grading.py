@@ -1,0 +1,99 @@
+"""Runs an exercise's checker, and tells the learner what came of it."""
+
+import re
+import traceback
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...errors import SetupError, needs_the_course
+from ..cards import BLUE, GREEN, GREY, RED, show_card
+
+PASSED, NOT_YET, NOT_TRIED = "passed", "not yet", "not tried yet"
+
+
+class Wrong(Exception):
+    """A checker's objection. Its text is what the learner reads."""
+
+
+class Exercise(NamedTuple):
+    title: str
+    checker: Callable[[Any], str]  # raises `Wrong`, or returns what the answer was shown to do
+
+
+class Result(NamedTuple):
+    status: str
+    message: str
+
+
+results: dict[str, Result] = {}  # the latest of each exercise, in this kernel
+
+
+def check(exercise: str, answer: Any) -> None:
+    """Run `answer`, your function or class, as exercise "00.1" asks, and say whether it passed."""
+    title, checker = _find(exercise)
+    results[exercise] = status, message = _grade(checker, answer)
+    colour = {PASSED: GREEN, NOT_YET: RED, NOT_TRIED: GREY}[status]
+    show_card(f"{exercise} {title}", status, message, colour)
+
+
+def summary(lab: str, name: str = "") -> None:
+    """What has passed in lab "00", as text to hand to a teacher or mentor."""
+    lines, passed = [], 0
+    for number, (title, _) in enumerate(_exercises(lab), start=1):
+        status, message = results.get(f"{lab}.{number}", Result(NOT_TRIED, ""))
+        passed += status == PASSED
+        lines.append(f"{lab}.{number} {title}: {status}." + f" {message}" * (status != NOT_TRIED))
+    heading = f"VRAM Lab, lab {lab}" + f", {name}" * bool(name)
+    show_card(heading, f"{passed} of {len(lines)} passed", "\n".join(lines), GREEN if passed == len(lines) else BLUE)
+
+
+def _exercises(lab: object) -> tuple[Exercise, ...]:
+    module = f"{__package__}.lab_{lab}"
+    if not (isinstance(lab, str) and re.fullmatch(r"\d\d", lab) and find_spec(module)):
+        raise SetupError(f"There is no lab {lab!r}. Give its two digits in quotes, as in summary('03').")
+    with needs_the_course("A lab"):
+        return import_module(module).EXERCISES
+
+
+def _find(exercise: object) -> Exercise:
+    if not (isinstance(exercise, str) and re.fullmatch(r"\d\d\.[1-9]", exercise)):
+        raise SetupError(f"{exercise!r} names no exercise. Write its number in quotes, as in check('03.1', answer).")
+    lab, number = exercise.split(".")
+    exercises = _exercises(lab)
+    if int(number) > len(exercises):
+        raise SetupError(f"There is no exercise {exercise}. Lab {lab} has {len(exercises)}.")
+    return exercises[int(number) - 1]
+
+
+def _grade(checker: Callable[[Any], str], answer: Any) -> Result:
+    if not callable(answer):
+        return Result(NOT_YET, "Pass check the function itself, with no brackets after its name.")
+    import torch
+
+    try:
+        # The same inputs on every try, and the learner's own random numbers are left as they were.
+        with torch.random.fork_rng([]), torch.enable_grad():
+            torch.default_generator.manual_seed(0)
+            return Result(PASSED, checker(answer))
+    except Wrong as objection:
+        return Result(NOT_YET, str(objection))
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [frame for frame in frames if not _is_library(frame.filename)]
+        if isinstance(error, NotImplementedError) and theirs and theirs[-1] is frames[-1]:
+            return Result(NOT_TRIED, f"Write your code in {theirs[-1].name}, then run this cell again.")
+        problem = f"{type(error).__name__}: {error}"
+        if not theirs:
+            return Result(NOT_YET, f"The check could not use your answer ({problem}). Compare it with the task.")
+        place = f"In {theirs[-1].name}, line {theirs[-1].lineno}" + f" ({theirs[-1].line})" * bool(theirs[-1].line)
+        return Result(NOT_YET, f"{place}, your code raised {problem}")
+
+
+def _is_library(filename: str) -> bool:
+    """Installed packages and Python's own modules, as against a notebook's cell or a learner's script."""
+    homes = (Path(__file__).parents[2], Path(traceback.__file__).parent)
+    is_installed = {"site-packages", "dist-packages"} & set(Path(filename).parts)
+    return bool(is_installed) or any(Path(filename).is_relative_to(home) for home in homes)
