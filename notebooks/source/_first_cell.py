@@ -11,10 +11,8 @@ import warnings
 
 if not getattr(importlib.util.find_spec("vramlab"), "origin", None):  # a mere folder of that name has none
     warnings.filterwarnings("ignore", "To exit: use")  # IPython's remark on SystemExit
-    wheels = sorted(
-        str(w) for place in (".", "/content") for w in pathlib.Path(place).glob("vramlab-*.whl")
-    )
-    url = SOURCE.strip() or (wheels[-1] if wheels else "")
+    wheels = sorted(w for place in (".", "/content") for w in pathlib.Path(place).glob("vramlab-*.whl"))
+    url = SOURCE.strip() or (str(wheels[-1]) if wheels else "")
     if not url:
         raise SystemExit(
             "Where is the course? Paste its git URL between the quotes after SOURCE, at the top of this cell.\n"
