@@ -1,0 +1,74 @@
+"""`lengths`: how many tokens each row of a data file has. files.py finds the rows, and rows.py reads each one."""
+
+import os
+from collections import Counter
+from pathlib import Path
+
+from ...errors import SetupError, needs_the_course
+from .files import DataFile
+from .result import Lengths
+from .rows import BadRow, example_from
+from .tokens import TokenCounter
+
+__all__ = ["Lengths", "lengths"]
+
+_BATCH_ROWS, _BATCH_CHARACTERS = 1000, 2**20  # enough to keep every core busy, and no more in memory
+_GIVE_UP_AFTER = 1000  # bad rows before the first good one
+
+
+def lengths(path: str | os.PathLike[str], model: str | os.PathLike[str] | None = None) -> Lengths:
+    """Count the tokens in every row of a JSON, JSON Lines, CSV or text file, as `model`'s trainer would see them."""
+    if not isinstance(path, str | os.PathLike):
+        raise SetupError(f"lengths takes the path of a data file, not a {type(path).__name__}.")
+    if not isinstance(model, str | os.PathLike | None):
+        raise SetupError(f"model needs a name or a folder, not a {type(model).__name__}.")
+    name = None if model is None else os.fspath(model)
+    counts: list[int] = []
+    row_numbers: list[int] = []
+    bad_rows: dict[int, str] = {}
+    kinds: Counter[str] = Counter()
+    remarks: Counter[str] = Counter()
+    waiting: list[str | int] = []
+    characters = 0
+
+    with DataFile(Path(path)) as file:
+        with needs_the_course("vramlab lengths"):
+            counter = TokenCounter(name)
+        for place, record in file.records():
+            try:
+                example = example_from(record)
+                text = counter.as_the_model_sees(example)
+            except BadRow as problem:
+                bad_rows[place.row] = str(problem) + ("" if place.line == place.row else f" (line {place.line})")
+                if len(bad_rows) >= _GIVE_UP_AFTER and not row_numbers:
+                    break
+                continue
+            row_numbers.append(place.row)
+            kinds[example.kind] += 1
+            remarks.update(example.remarks)
+            waiting.append(text)
+            characters += len(text) if isinstance(text, str) else 0
+            if len(waiting) >= _BATCH_ROWS or characters >= _BATCH_CHARACTERS:
+                counts += counter.count(waiting)
+                waiting, characters = [], 0
+        counts += counter.count(waiting)
+
+    if not counts:
+        for row, problem_text in bad_rows.items():
+            raise SetupError(
+                f"No row of {path} could be read. Row {row}: {problem_text}. A row needs instruction and output "
+                "(Alpaca), conversations (ShareGPT), messages, prompt and completion, or text."
+            )
+        raise SetupError(f"{path} has no rows. Give the file that holds your training data.")
+    notes = [*counter.notes, *file.notes]
+    notes += [f"{rows:,} of the rows: {remark}" for remark, rows in remarks.items()]
+    return Lengths(
+        path=os.fspath(path),
+        format=f"{' and '.join(kinds)} rows in {file.format}",
+        model=name,
+        tokenizer=counter.model,
+        counts=tuple(counts),
+        row_numbers=tuple(row_numbers),
+        bad_rows=bad_rows,
+        notes=tuple(notes),
+    )
