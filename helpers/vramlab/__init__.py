@@ -1,5 +1,6 @@
 """VRAM Lab's equipment: describe a training step with `Setup`, then `measure`, `dry_run` or `estimate` it."""
 
+from contextlib import suppress as _suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from .gpus import Gpu, find_gpu, gpu_names
 from .report import PARTS, Report
 from .settings import Setup
 from .shapes import model_shape
+from .stick import use_stick as _use_stick
 from .units import GiB, MiB, size
 
 if TYPE_CHECKING:
@@ -62,6 +64,11 @@ __all__ = [
     "this_gpu",
     "transformers_settings",
 ]
+
+# With VRAMLAB_STICK set, plain transformers code must find the models too. A stick that is missing is
+# reported by whatever first needs a model.
+with _suppress(DownloadError):
+    _use_stick()
 
 
 def __getattr__(name: str) -> Any:

@@ -9,3 +9,7 @@ DATA = _ROOT / "data"
 DOCS = _ROOT / "docs"
 LABS = _ROOT / "labs"
 NOTEBOOKS = _ROOT / "notebooks"
+PINS = _ROOT / "constraints.txt"
+PROJECT = _ROOT / "pyproject.toml"
+
+CLONE = _ROOT if (_ROOT / "course.py").is_file() else None

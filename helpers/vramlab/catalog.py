@@ -1,13 +1,16 @@
-"""The model catalogue, and how any other name becomes a config."""
+"""The model catalogue, the team's additions to it, and how any other name becomes a config."""
 
 import json
+import os
 import re
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 from ._files import DATA
 from .errors import DownloadError, SetupError, did_you_mean
+from .stick import STICK, stick_folder
+from .team import Team, team
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M"
 _LARGEST_CONFIG = 10 * 2**20  # real ones take a few kB: anything this large is some other file
@@ -19,27 +22,63 @@ def _entries() -> dict[str, dict[str, Any]]:
 
 
 @cache
-def _ids_by_spelling() -> dict[str, str]:
+def _by_spelling() -> dict[str, dict[str, Any]]:
     return {
-        spelling.lower(): hub_id
-        for hub_id, entry in _entries().items()
-        for spelling in (hub_id, hub_id.split("/")[1], entry["label"])
+        spelling.lower(): {**entry, "id": name}
+        for name, entry in _entries().items()
+        for spelling in (name, name.split("/")[1], entry["label"])
     }
 
 
+@lru_cache(maxsize=1)
+def _teams_by_spelling(own: Team) -> dict[str, dict[str, Any]]:
+    models: dict[str, dict[str, Any]] = {}
+    for name, given in own.models.items():
+        full, short = name if "/" in name else f"team/{name}", name.split("/")[-1]
+        if taken := _by_spelling().get(name.lower()) or models.get(full.lower()) or models.get(name.lower()):
+            raise own.mistake(("models", name), f"that name already means {taken['id']}. Choose another.")
+        # A team's copy of a listed model often keeps its name under another owner.
+        label = full if short.lower() in _by_spelling() | models else short
+        entry = {**given, "id": full, "label": label, "key": name}
+        if "path" in given and own.path:
+            entry["path"] = os.path.abspath(own.path.parent / os.path.expanduser(given["path"].replace("\\", "/")))
+        for spelling in (full, label, entry.get("path", full)):
+            models.setdefault(spelling.lower(), entry)
+    return models
+
+
+def _entry(model: str) -> dict[str, Any]:
+    """What is listed under any spelling of that name, if anything is."""
+    return _by_spelling().get(model.lower()) or _teams_by_spelling(team()).get(model.lower(), {})
+
+
+def team_model_names() -> list[str]:
+    return list(dict.fromkeys(entry["id"] for entry in _teams_by_spelling(team()).values()))
+
+
 def model_names() -> list[str]:
-    """The hub ids of the catalogue's models, smallest first."""
-    return list(_entries())
+    """The hub ids of the catalogue's models, smallest first, and then the team's, also as 'owner/name'."""
+    return [*_entries(), *team_model_names()]
 
 
 def hub_id(model: str) -> str:
-    """'Llama-3-8B' becomes 'meta-llama/Meta-Llama-3-8B'. A name outside the catalogue stays as it is."""
-    return _ids_by_spelling().get(model.lower(), model)
+    """The name that `from_pretrained` takes: 'Llama-3-8B' becomes 'meta-llama/Meta-Llama-3-8B'.
+
+    A team's model with a path becomes that path. A name outside the catalogue stays as it is.
+    """
+    entry = _entry(model)
+    return entry.get("path") or entry.get("id", model)
+
+
+def is_only_a_shape(model: str) -> bool:
+    """True for a team's model that has neither files nor a hub id, and so no weights to look for."""
+    entry = _entry(model)
+    return "config" in entry and "/" not in entry.get("key", "/")
 
 
 def model_label(model: str) -> str:
     """A short name for titles."""
-    if entry := _entries().get(hub_id(model)):
+    if entry := _entry(model):
         return entry["label"]
     path = Path(model)
     return (path.parent.name if path.name == "config.json" else path.name) or model
@@ -47,8 +86,9 @@ def model_label(model: str) -> str:
 
 def local_config(model: str) -> Path | None:
     """The config file that `model` names, if it is a path on this machine."""
+    listed = _entry(model).get("path")
     try:
-        path = Path(model).expanduser()
+        path = Path(listed or model).expanduser()
         if path.is_dir():
             return path / "config.json"
         return path if path.is_file() else None
@@ -58,9 +98,16 @@ def local_config(model: str) -> Path | None:
 
 def model_config(model: str) -> dict[str, Any]:
     """The contents of config.json for a folder, a file, a catalogue name or a hub id."""
-    path, entry = local_config(model), _entries().get(hub_id(model))
-    if entry and not (path and path.is_file()):
+    path, entry = local_config(model), _entry(model)
+    if "path" in entry:
+        try:
+            return _read_config(path or Path(entry["path"]))
+        except SetupError as error:
+            raise team().mistake(("models", entry["key"], "path"), str(error)) from None
+    if "config" in entry and not (path and path.is_file()):
         return dict(entry["config"])
+    if entry and not (path and path.is_file()):
+        return _read_config(_download_config(entry["id"]))
     if path:
         return _read_config(path)
     if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model) and not model.endswith(".json"):
@@ -74,10 +121,13 @@ def model_config(model: str) -> dict[str, Any]:
 def download_error(model: str, cause: Exception) -> DownloadError:
     """What to tell someone whose download failed."""
     reason = (str(cause).strip() or type(cause).__name__).splitlines()[0]
-    suggestion = "" if model in _entries() else _suggestion(model)
+    suggestion = "" if _entry(model) else _suggestion(model)
+    if stick_folder():
+        suggestion += f"\n{STICK} is set, which turns the hub off. Unset it to download other models."
     return DownloadError(
         f"Could not download {model!r} from Hugging Face ({reason}).{suggestion}\n"
         "Ways out:\n"
+        "  - For the course's own models, use a stick made with `vramlab fetch DIR` (docs/installing.md).\n"
         "  - Copy the model's files to a local folder, and pass that folder as the model.\n"
         "  - If huggingface.co is blocked, set HF_ENDPOINT to a mirror before you start Python or Jupyter.\n"
         "  - If the model is gated, accept its licence on its page and run `hf auth login`."

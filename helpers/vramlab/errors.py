@@ -1,8 +1,13 @@
 """Errors meant for the learner: each names its cause and a way out."""
 
+import json
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from pathlib import Path
+
+from ._files import CLONE
 
 
 class VramLabError(Exception):
@@ -39,10 +44,34 @@ def needs_the_course(what: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise Unsupported(
-            f"{what} needs {error.name}, which is not installed. In the project's folder, run "
-            '`python course.py setup` or `pip install ".[course]"`.'
-        ) from None
+        raise Unsupported(f"{what} needs {error.name}, which is not installed. {how_to_install()}") from None
+
+
+def how_to_install() -> str:
+    """The sentence that gets the rest of the course, from wherever this copy came."""
+    if CLONE:
+        return f'In {CLONE}, run `python course.py setup` or `pip install ".[course]"`.'
+    python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
+    # The project is not on PyPI. The bare name is safe only because this very Python has it installed.
+    wanted = " @ ".join(filter(None, ["vramlab[course]", _installed_from()]))
+    return f'Run `{python} -m pip install "{wanted}"`.'
+
+
+def _installed_from() -> str | None:
+    """The git URL, wheel or folder that pip noted, if it is still there."""
+    from importlib import metadata
+    from urllib.request import url2pathname
+
+    try:
+        origin = json.loads(metadata.distribution("vramlab").read_text("direct_url.json") or "{}")
+    except metadata.PackageNotFoundError:
+        return None
+    url = origin.get("url", "")
+    if url.startswith("file://") and not Path(url2pathname(url.removeprefix("file://"))).exists():
+        return None
+    if git := origin.get("vcs_info"):
+        return f"{git['vcs']}+{url}@{git['commit_id']}"
+    return url or None
 
 
 def did_you_mean(word: object, choices: Iterable[str]) -> str:

@@ -1,12 +1,13 @@
-"""The GPU catalogue."""
+"""The GPU catalogue: the course's own cards, and then the team's."""
 
 import json
 import re
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import asdict, dataclass
+from functools import cache, lru_cache
 
 from ._files import DATA
 from .errors import SetupError, did_you_mean
+from .team import Team, team
 from .units import GiB
 
 
@@ -41,6 +42,7 @@ class Gpu:
         return self.name
 
 
+@cache
 def _plain(name: str) -> str:
     """'NVIDIA GeForce RTX 3090' and 'rtx-3090' both become '3090'."""
     return re.sub(r"nvidia|geforce|tesla|rtx|[\s_-]|gb$", "", name.lower().strip())
@@ -56,20 +58,42 @@ def _by_spelling() -> dict[str, Gpu]:
     return cards
 
 
+@lru_cache(maxsize=1)
+def _teams_by_spelling(own: Team) -> dict[str, Gpu]:
+    cards: dict[str, Gpu] = {}
+    for name, entry in own.gpus.items():
+        listed, figures = _by_spelling() | cards, dict(entry)
+        like, aliases = figures.pop("like", None), figures.pop("aliases", [])
+        if like is not None and _plain(like) not in listed:
+            names = list(dict.fromkeys(card.name for card in listed.values()))
+            hint = f"{did_you_mean(like, names)} There are {', '.join(names)}."
+            raise own.mistake(("gpus", name, "like"), f"no card is named {like!r}.{hint}")
+        if "capacity_gib" in figures:
+            figures["capacity_bytes"] = round(figures.pop("capacity_gib") * GiB)
+        borrowed = asdict(listed[_plain(like)]) if like else {}
+        card = Gpu(**{**borrowed, **figures, "name": name})
+        for spelling in [name, *aliases]:
+            # The lessons' numbers rest on the course's cards, so those cannot be redefined.
+            if (taken := listed.get(_plain(spelling))) or _plain(spelling) in ("", "none"):
+                keys = ("gpus", name) if spelling == name else ("gpus", name, "aliases")
+                raise own.mistake(keys, f"{spelling!r} already means {taken or 'no card'}. Choose another name.")
+            cards[_plain(spelling)] = card
+    return cards
+
+
 def gpu_names() -> list[str]:
-    """The names of the catalogue's cards."""
-    return list(dict.fromkeys(card.name for card in _by_spelling().values()))
+    """The names of the catalogue's cards, and then of the team's."""
+    return list(dict.fromkeys(card.name for card in (_by_spelling() | _teams_by_spelling(team())).values()))
 
 
-@cache
 def find_gpu(name: str) -> Gpu:
     """The catalogue's card of that name. Letter case, spaces and nvidia-smi's long names are accepted."""
-    if card := _by_spelling().get(_plain(name)):
+    if card := _by_spelling().get(_plain(name)) or _teams_by_spelling(team()).get(_plain(name)):
         return card
     sizes = [known for known in gpu_names() if _plain(known.split("-")[0]) == _plain(name)]
     if sizes:
         raise SetupError(f"The {name} comes in more than one size. Use {' or '.join(map(repr, sizes))}.")
     raise SetupError(
         f"Unknown GPU {name!r}.{did_you_mean(name, gpu_names())} The catalogue has {', '.join(gpu_names())}. "
-        "For this machine's own card, listed or not, pass gpu=this_gpu()."
+        "For this machine's own card, listed or not, pass gpu=this_gpu(). Add others in vramlab.toml (docs/team.md)."
     )

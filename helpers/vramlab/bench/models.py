@@ -7,10 +7,11 @@ import torch
 import transformers
 from huggingface_hub import snapshot_download
 
-from ..catalog import download_error, hub_id, local_config, model_config, model_label
+from ..catalog import download_error, hub_id, is_only_a_shape, local_config, model_config, model_label
 from ..errors import SetupError, Unsupported, did_you_mean
 from ..settings import Setup
 from ..shapes import check_layers
+from ..stick import use_stick
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -47,6 +48,9 @@ def weights_folder(model: str, download: bool = True) -> Path | None:
     if (config := local_config(model)) and config.is_file():
         has_weights = any(config.parent.glob("model*.safetensors")) or any(config.parent.glob("pytorch_model*.bin"))
         return config.parent if has_weights else None
+    if is_only_a_shape(model):
+        return None
+    use_stick()
     name, files = hub_id(model), ["config.json", "model*.safetensors", "model.safetensors.index.json"]
     try:
         folder = Path(snapshot_download(name, allow_patterns=files, local_files_only=True))

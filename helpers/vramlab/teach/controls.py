@@ -5,7 +5,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from ..catalog import hub_id, model_label
+from ..catalog import hub_id, model_label, team_model_names
 from ..errors import SetupError, did_you_mean
 from ..gpus import gpu_names
 from ..settings import CHOICES, Setup
@@ -19,10 +19,19 @@ def _menu(field: str, none: str = "off") -> dict[str, Any]:
     return {choice or none: choice for choice in CHOICES[field]}
 
 
+def _model_menu() -> dict[str, str]:
+    return {name: hub_id(name) for name in [*_MODELS, *map(model_label, team_model_names())]}
+
+
+def _gpu_menu() -> dict[str, str]:
+    return {name: name for name in gpu_names()}
+
+
 # A field's caption, and its values: numbers make a slider, a dict of names a menu, and None a tick box.
+# The first two are functions, because the team's file may change while a notebook is open.
 CONTROLS: dict[str, tuple[str, Any]] = {
-    "model": ("Model", {name: hub_id(name) for name in _MODELS}),
-    "gpu": ("GPU", {name: name for name in gpu_names()}),
+    "model": ("Model", _model_menu),
+    "gpu": ("GPU", _gpu_menu),
     "layers": ("Layers kept", {"all": None, **{f"first {n}": n for n in (1, 2, 4, 8)}}),
     "method": ("Method", {"LoRA": "lora", "freeze": "freeze", "full": "full"}),
     "trainable_layers": ("Layers trained", {"default": None, **{f"last {n}": n for n in (1, 2, 4, 8, 16)}}),
@@ -103,7 +112,7 @@ def _widget(field: str, needed: list[Any]) -> Any:
     if isinstance(values, list):
         options = [(f"{value:,}", value) for value in sorted({*values, *needed})]
         return widgets.SelectionSlider(options=options, description=caption, continuous_update=False, **look())
-    choices = dict(values)
+    choices = values() if callable(values) else dict(values)
     for value in needed:
         if value not in choices.values():
             name = model_label(value) if field == "model" else str(value)

@@ -7,11 +7,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from ..stick import use_stick
+
 
 def quiet_libraries() -> None:
     """Silence loading reports and notes on optional kernels. Errors and download progress still show."""
     import transformers
 
+    use_stick()  # every lesson comes here before its first model: the place to say that a stick is missing
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # torch's profiler announces each start and stop
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
