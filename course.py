@@ -2,8 +2,10 @@
 
 python course.py         install if need be, then open your own copy of the course in JupyterLab
 python course.py setup   only install
+python course.py check   install if need be, then see whether this machine can run the lessons
 python course.py test    install if need be, then run ruff, mypy, pytest and every notebook
 
+`--stick DIR` takes the libraries and models from a folder that `vramlab fetch` made, as VRAMLAB_STICK does.
 `test package` leaves out the notebooks and the slow tests; `test 05` runs one lesson and its lab.
 Other options after `test` go to pytest, and after `course.py` to JupyterLab (--no-browser, --port 9000).
 """
@@ -23,6 +25,8 @@ STAMP = VENV / "vramlab-installed.txt"  # what was installed, or UNFINISHED
 UNFINISHED = "unfinished"
 MY_COURSE = ROOT / "my-course"
 FIRST_LESSON = "00_where_memory_goes.ipynb"
+STICK = "VRAMLAB_STICK"
+PLATFORM = f"{sys.platform}-{platform.machine().lower()}-python{sys.version_info[0]}.{sys.version_info[1]}"
 
 
 def run(*arguments: object) -> int:
@@ -47,6 +51,38 @@ def fingerprint() -> str:
     return hashlib.sha256(files + os.fsencode(ROOT)).hexdigest()
 
 
+def take_stick(arguments: list[str]) -> list[str]:
+    """Turn `--stick DIR` into the setting, which every program that we start inherits. Returns the other arguments."""
+    rest = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--stick=") else [word])]
+    if "--stick" in rest:
+        at = rest.index("--stick")
+        if not "".join(rest[at + 1 : at + 2]):
+            sys.exit("--stick needs the folder that `vramlab fetch` filled.")
+        os.environ[STICK], rest = rest[at + 1], rest[:at] + rest[at + 2 :]
+    if named := os.environ.pop(STICK, "").strip(' "'):  # cmd.exe keeps the quotes of `set NAME="..."`
+        os.environ[STICK] = os.path.abspath(os.path.expanduser(named))  # notebooks run in another folder
+    return rest
+
+
+def where_to_install_from() -> list[str]:
+    """pip's options for the stick, if one is named. It installs with no index only from a whole set of wheels."""
+    if STICK not in os.environ:
+        return []
+    stick = Path(os.environ[STICK])
+    if not (stick / "vramlab-stick.json").is_file():
+        sys.exit(f"There is no stick at {stick}. Plug it in, and name the folder that holds vramlab-stick.json.")
+    sets = {pins.parent.name: pins for pins in sorted(stick.glob("wheels/*/constraints.txt"))}
+    if PLATFORM not in sets:
+        others = f" (only for {', '.join(sets)})" if sets else ""
+        print(f"The stick has no wheels for {PLATFORM}{others}, so the libraries come from the internet.")
+        return []
+    wheels = ["--find-links", sets[PLATFORM].parent.as_uri()]
+    if sets[PLATFORM].read_text().split() != (ROOT / "constraints.txt").read_text().split():
+        print("The stick's wheels are for another version of the course, so some libraries come from the internet.")
+        return wheels
+    return ["--no-index", *wheels]
+
+
 def set_up() -> None:
     stamp = STAMP.read_text() if STAMP.exists() else None
     if stamp == fingerprint() and PYTHON.exists():
@@ -59,6 +95,8 @@ def set_up() -> None:
             "PyTorch has no build for Intel Macs. Use Colab (docs/installing.md), or on Apple silicon an arm64 Python."
         )
 
+    source = where_to_install_from()
+
     # An install that was cut off can leave half a package that pip believes whole, so start afresh.
     if stamp == UNFINISHED or not PYTHON.exists() or run("pip", "--version"):
         print("Making the environment in .venv ...", flush=True)
@@ -69,7 +107,7 @@ def set_up() -> None:
             )
     STAMP.write_text(UNFINISHED)
     print("Installing the course. The first time takes a few minutes.", flush=True)
-    if run("pip", "install", "--constraint", "constraints.txt", "--editable", ".[dev]"):
+    if run("pip", "install", *source, "--constraint", "constraints.txt", "--editable", ".[dev]"):
         sys.exit(
             "The install failed; pip says why above. Check the connection and the free disk space, then run "
             "the same command again. What was downloaded is kept."
@@ -116,14 +154,21 @@ def test(options: list[str]) -> int:
 
 
 def main(arguments: list[str]) -> int:
+    arguments = take_stick(arguments)
     has_command = bool(arguments) and not arguments[0].startswith("-")
     command, options = (arguments[0], arguments[1:]) if has_command else ("open", arguments)
     if {"-h", "--help"} & set(options):
         print(__doc__)
         return 0
-    if command not in ("open", "setup", "test"):
+    if command not in ("open", "setup", "check", "test"):
         sys.exit(f"There is no command {command!r}.\n\n{__doc__}")
     set_up()
+    if command == "check":
+        return run("vramlab", "check", *options)
+    if STICK in os.environ:
+        if status := run("vramlab", "check", "model"):  # this copies the models
+            return status
+        print("The stick can come out now. Keep giving --stick, and the course never waits for the network.")
     if command == "setup":
         print("Ready. `python course.py` opens the course.")
         return 0

@@ -1,0 +1,34 @@
+"""See in a minute whether this machine can run the course, and how to fix what it lacks."""
+
+import argparse
+import json
+import textwrap
+
+from ..errors import SetupError, did_you_mean
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("names", nargs="*", metavar="NAME", help="only these checks, such as model or team")
+
+
+def run(options: argparse.Namespace) -> int:
+    from ..clinic.preflight import CHECKS, findings
+
+    names = [name.lower() for name in options.names] or list(CHECKS)
+    for name in set(names) - CHECKS.keys():
+        raise SetupError(f"There is no check {name!r}.{did_you_mean(name, CHECKS)} There are {', '.join(CHECKS)}.")
+    results = []
+    for name, finding in findings(names):
+        results.append({"name": name, **finding._asdict()})
+        if not options.json:
+            status = "PROBLEM" if finding.status == "problem" else finding.status
+            text = textwrap.indent(f"{finding.found}\n{finding.fix}".strip(), " " * 22).lstrip()
+            print(f"{status:8}{name:14}{text}", flush=True)
+    problems = [result["name"] for result in results if result["status"] == "problem"]
+    if options.json:
+        print(json.dumps({"ready": not problems, "checks": results}))
+    elif problems:
+        print(f"\nTo fix: {', '.join(problems)}. Then run `vramlab check` again.")
+    elif not options.names:
+        print("\nThis machine is ready for the course.")
+    return 1 if problems else 0
