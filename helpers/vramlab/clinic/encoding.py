@@ -54,7 +54,7 @@ def _encoding(chunks: Callable[[], Iterable[bytes]], name: str) -> str:
             return encoding
     # In UTF-16 every space, digit and Latin letter has a zero byte, always on the same side.
     even, odd = start[0::2].count(0), start[1::2].count(0)
-    if max(even, odd) > max(len(start) / 50, 4 * min(even, odd)):
+    if max(even, odd) > max(2, len(start) / 50, 4 * min(even, odd)):
         encoding = "utf-16-be" if even > odd else "utf-16-le"
         if not _is_binary(start.decode(encoding, "replace").encode().replace("\ufffd".encode(), b"\0")):
             return encoding
@@ -72,7 +72,7 @@ def _encoding(chunks: Callable[[], Iterable[bytes]], name: str) -> str:
             lines = chunk.split(b"\n")[0 if chunk == start else 1 : None if len(chunk) < _CHUNK else -1] or [chunk]
             sample += b"\n".join(line for line in lines if not line.isascii()) + b"\n"
     # Other encodings make valid UTF-8 only by chance, so a few broken characters among good ones are damage.
-    return "utf-8" if bad <= good / 2 else _older_encoding(sample)
+    return "utf-8" if bad <= good / 4 else _older_encoding(sample)
 
 
 def _is_binary(start: bytes) -> bool:

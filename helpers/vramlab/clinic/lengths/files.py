@@ -1,6 +1,7 @@
 """The records of a JSON, JSON Lines, CSV or text file, one at a time. The contents say which it is."""
 
 import csv
+import io
 import json
 import os
 import re
@@ -52,8 +53,9 @@ class DataFile(AbstractContextManager["DataFile"]):
                 raise SetupError(f"{path} is not a file. Give one JSON, JSON Lines, CSV or text file.")
             if self._size > LARGEST_FILE:
                 raise SetupError(f"{path} is larger than {size(LARGEST_FILE)}. Give a random sample of its rows.")
-            self._encoding = encoding_of(self.path)
-            self._file = self.path.open(encoding=self._encoding, errors="replace")
+            encoding = encoding_of(self.path)
+            self._bytes = self.path.open("rb")
+            self._file = io.TextIOWrapper(self._bytes, encoding, errors="replace")
         except OSError as error:
             raise SetupError(f"Cannot read {path} ({error.strerror}). Give the path of a data file.") from None
         try:
@@ -73,7 +75,7 @@ class DataFile(AbstractContextManager["DataFile"]):
                 if _is_too_deep(record):
                     raise self._too_deep(line)
                 if row % 20 == 0:
-                    bar.update(self._file.buffer.tell() - bar.n)
+                    bar.update(self._bytes.tell() - bar.n)
                 yield Place(row, line), record
 
     def _recognised(self) -> Records:
@@ -103,8 +105,9 @@ class DataFile(AbstractContextManager["DataFile"]):
             return ((number, line.rstrip("\n")) for number, line in self._lines() if line.strip())
         raise SetupError(
             f"{self.path} is neither JSON nor a table with a known header: it starts with {start.strip()[:60]!r}. "
-            "A table needs columns named instruction and output, prompt and completion, messages, conversations "
-            "or text. For one plain text a line, end the file's name in .txt."
+            "JSON must have nothing before its first bracket. A table needs columns named instruction and output, "
+            "prompt and completion, messages, conversations or text. For one plain text a line, end the file's "
+            "name in .txt."
         )
 
     def _lines(self) -> Iterator[tuple[int, str]]:
@@ -173,9 +176,9 @@ class DataFile(AbstractContextManager["DataFile"]):
             yield line, record
             line, at = line + text.count("\n", at, end), end
 
-    def _table(self, header_line: int, separator: str) -> Records:
+    def _table(self, header_line: int, separator: str, is_spaced: bool) -> Records:
         lines = (line for number, line in self._lines() if number >= header_line)
-        reader = csv.reader(lines, delimiter=separator, strict=True)
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=is_spaced, strict=True)
         old_limit = csv.field_size_limit(LONGEST_ROW)
         try:
             names = [field_name(name) for name in next(reader)]
@@ -221,17 +224,17 @@ class DataFile(AbstractContextManager["DataFile"]):
         )
 
 
-def _header(lines: list[str]) -> tuple[int, str] | None:
-    """The line that names the most known columns, and its separator. A spreadsheet may have a title above it."""
+def _header(lines: list[str]) -> tuple[int, str, bool] | None:
+    """The line with the most known columns (a title may come first), its separator, and whether a space follows."""
     best, found = 0, None
     for number, line in enumerate(lines, 1):
         for separator in _SEPARATORS:
             try:
-                cells = next(csv.reader([line], delimiter=separator, strict=True), [])
+                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True), [])
             except csv.Error:
                 continue
             if (known := len(FIELDS & set(map(field_name, cells)))) > best:
-                best, found = known, (number, separator)
+                best, found = known, (number, separator, f"{separator} " in line)
     return found
 
 

@@ -142,7 +142,7 @@ def _add_turns(example: Example, turns: object, name: str) -> None:
         if not isinstance(turn, dict):
             raise BadRow(f"{where} is {_described(turn)}, not an object with a role and content")
         role, content = turn.get("role") or turn.get("from"), turn.get("content", turn.get("value"))
-        if not isinstance(role, str) or role.lower() not in _ROLES:
+        if not isinstance(role, str) or field_name(role) not in _ROLES:
             raise BadRow(f"{where} has " + (f"the unknown role {str(role)[:30]!r}" if role else "no role"))
         extras = {key: turn[key] for key in ("tool_calls", "reasoning_content") if turn.get(key)}
         if isinstance(content, list):
@@ -155,7 +155,7 @@ def _add_turns(example: Example, turns: object, name: str) -> None:
         elif content is None and not extras:
             raise BadRow(f"{where} has no content")
         content = "" if content is None else _text(content, name)
-        example.messages.append({"role": _ROLES[role.lower()], "content": content, **extras})
+        example.messages.append({"role": _ROLES[field_name(role)], "content": content, **extras})
 
 
 def _first(row: dict[str, Any], names: Iterable[str]) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...catalog import SMALL_MODEL, download_error, hub_id, local_config, model_config, model_label, model_names
 from ...errors import DownloadError
+from ...stick import use_stick
 from .rows import BadRow, Example, Message
 
 STAND_IN = f"{SMALL_MODEL}-Instruct"  # the small model's own vocabulary, with a chat template
@@ -108,6 +109,7 @@ def _load(source: str) -> Any:
 
     from ...bench.chatter import quiet
 
+    use_stick()
     failure: Exception = ValueError("no tokenizer files")
     for is_offline in (True,) if local_config(source) else (True, False):
         try:
