@@ -95,6 +95,63 @@ def llama_factory_settings(setup: Setup) -> str:
     return "\n".join([f"{key}: {json.dumps(value)}" for key, value in values.items()] + _comments(setup, remarks))
 
 
+def changed_settings(before: Setup, after: Setup, trainer: str) -> tuple[dict[str, Any], list[str]]:
+    """What differs, in the keys of "LLaMA-Factory", "axolotl" or "TRL" (`None` for one to remove), and what no key says."""
+    values = {"LLaMA-Factory": _llama_factory_values, "axolotl": _axolotl_values}.get(trainer, _trl_values)
+    old, new = values(before), values(after)
+    changed = {key: value for key, value in new.items() if old.get(key) != value}
+    changed |= dict.fromkeys(key for key in old if key not in new and not key.startswith("lora_"))
+    is_sharded_anew = (before.sharding, before.offload) != (after.sharding, after.offload)
+    zero = _deepspeed(after)["zero_optimization"] if after.uses_zero else {}
+    zero = {key: value for key, value in zero.items() if value != "auto"}
+    remarks = {
+        f'in the DeepSpeed config, "zero_optimization": {json.dumps(zero)}': is_sharded_anew and after.uses_zero,
+        "accelerate launch with an FSDP config": is_sharded_anew and after.sharding == "fsdp",
+        "transformers.integrations.sdpa_attention.use_gqa_in_sdpa = lambda *args, **kwargs: False": (
+            before.attention == "sdpa_math" and after.attention == "sdpa" and must_expand_keys(after)
+        ),
+        "drop the call of prepare_model_for_kbit_training": before.prepare_kbit and not after.prepare_kbit,
+        "keep only model(...).loss, not the whole output": before.keep_logits and not after.keep_logits,
+    }
+    return changed, [remark for remark, applies in remarks.items() if applies]
+
+
+def _llama_factory_values(setup: Setup) -> dict[str, Any]:
+    lines = (line.partition(": ") for line in llama_factory_settings(setup).splitlines() if line[0] != "#")
+    return {key: json.loads(value) for key, _, value in lines}
+
+
+def _trl_values(setup: Setup) -> dict[str, Any]:
+    """TRL's command line has a flag for each of `TrainingArguments`, and for what a script would do in code."""
+    optional = {
+        "gradient_checkpointing": setup.checkpointing,
+        "use_liger_kernel": setup.loss == "chunked",
+        "use_peft": setup.method == "lora",
+        "lora_r": setup.method == "lora" and setup.lora_rank,
+        "load_in_4bit": setup.quantization == "nf4",
+        "load_in_8bit": setup.quantization == "int8",
+        "use_bnb_nested_quant": setup.double_quant,
+        "deepspeed": setup.uses_zero and "ds_config.json",
+    }
+    return {
+        **_training_arguments(setup),
+        "max_length": setup.seq_len,
+        "dtype": _TORCH_TYPES[setup.dtype].removeprefix("torch."),
+        "attn_implementation": setup.attention.removesuffix("_math"),
+        "lora_dropout": setup.lora_dropout,
+        "lora_modules_to_save": list(setup.modules_to_save),
+        **{key: value for key, value in optional.items() if value},
+    }
+
+
+def _axolotl_values(setup: Setup) -> dict[str, Any]:
+    renamed = {"per_device_train_batch_size": "micro_batch_size", "max_length": "sequence_len", "optim": "optimizer"}
+    renamed["use_liger_kernel"] = "chunked_cross_entropy"
+    lacking = ("dtype", "use_peft", "use_bnb_nested_quant")
+    values = {renamed.get(key, key): value for key, value in _trl_values(setup).items() if key not in lacking}
+    return values | ({"adapter": "qlora" if setup.quantization == "nf4" else "lora"} if setup.method == "lora" else {})
+
+
 def _training_arguments(setup: Setup) -> dict[str, Any]:
     arguments: dict[str, Any] = {
         "per_device_train_batch_size": setup.batch_size,

@@ -1,0 +1,119 @@
+"""Which card the run had, and how many of them."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+from ...errors import SetupError
+from ...gpus import Gpu, find_gpu, gpu_names
+from ...units import GiB
+from .readers import names
+from .readers.evidence import Evidence
+
+# Cards outside the catalogue: the GB on the box, and the compute capability. They get a verdict, but no time.
+_OTHERS = {
+    "P100": (16, 6.0), "P40": (24, 6.1), "1080 Ti": (11, 6.1), "2080 Ti": (11, 7.5), "3060 Ti": (8, 8.6),
+    "3070": (8, 8.6), "3080": (10, 8.6), "3080 Ti": (12, 8.6), "3090 Ti": (24, 8.6), "4060": (8, 8.9),
+    "4060 Ti": (16, 8.9), "4070": (12, 8.9), "4070 Ti": (12, 8.9), "4080": (16, 8.9), "5080": (16, 12.0),
+    "A10": (22.5, 8.6), "A30": (24, 8.0), "A40": (45, 8.6), "A4000": (16, 8.6), "A5000": (24, 8.6), "L20": (45, 8.9),
+    "L40": (45, 8.9), "A800": (80.5, 8.0), "H800": (80.5, 9.0), "H20": (96, 9.0),
+}  # fmt: skip
+_USABLE = 0.985  # of the figure on the box, as torch reports it
+_NAME = (
+    r"(?<![A-Za-z\d./_-])(?:\d ?x)?(?P<name>(?:RTX|GTX)?[ -]?[1-5]0[6-9]0(?: ?Ti)?|[AHV][128]00|A10G?|A[34]0|A[456]000|H20|L40S?|L20"
+    r"|[LT]4|P100|P40)(?:s|D)?(?:(?=x\d)|(?![A-Za-z\d/]|\.\d| tokens| steps))"
+    r"(?:[ _(-]{0,2}(?:SXM\d?|PCIE|with)?[ _-]?(?P<size>\d\d) ?G)?"
+)
+_MEMORY = r"(?<![\d.])(\d{1,3}) ?Gi?B?\b(?: of)? (?:card|gpu|vram|显存)|(?:on|have|has|with) (?:an? |my |1 )?(\d{1,3}) ?Gi?B\b(?! (?:of )?(?:host |system |cpu )?ram)"
+_CARD_WORD = (
+    r"(?:NVIDIA |Tesla |GeForce |RTX ?|PCIe |SXM |\d\d ?GB? )*(?:[AHVLTP]\d{1,4}|[1-5]0[6-9]0|GPUs?\b|cards?\b)"
+)
+
+
+def find_card(evidence: Evidence, chosen: str | Gpu | None) -> tuple[Gpu | None, bool]:
+    """The card, and whether it was only inferred. The capacity in an error counts for more than a name in the text."""
+    if chosen is not None:
+        return _chosen(chosen), False
+    capacity = evidence.failure.capacity if evidence.failure else None
+    text = re.sub(r"(?m)^.*(?:%\||'loss').*$", "", evidence.description)
+    named = [card for found in list(re.finditer(_NAME, text, re.IGNORECASE))[:20] for card in _named(found)]
+    named += [find_gpu(name) for name in gpu_names()[15:] if re.search(rf"(?i)\b{re.escape(name)}\b", text)]
+    if capacity:
+        for card in named:
+            if abs(card.capacity_bytes / capacity - 1) < 0.08:
+                return _with_capacity(card, capacity), False
+        return _of_capacity(capacity, is_nvidia=bool(evidence.failure and evidence.failure.memory == "CUDA")), True
+    said = re.search(_MEMORY, text, re.IGNORECASE)
+    said_bytes = round(int(said[1] or said[2]) * GiB * _USABLE) if said else 0
+    if named:
+        card = min(named[:2], key=lambda card: abs(card.capacity_bytes - said_bytes)) if said else named[0]
+        is_one_of_two = len(named) > 1 and named[0].name.split("-")[0] == named[1].name.split("-")[0] != named[0].name
+        return (card, not said and named[0] != named[1]) if is_one_of_two else (named[0], False)
+    return (_of_capacity(said_bytes), True) if said_bytes else (None, False)
+
+
+def _chosen(gpu: object) -> Gpu:
+    if isinstance(gpu, Gpu):
+        return gpu
+    if not isinstance(gpu, str):
+        raise SetupError(f"gpu={gpu!r} is not valid. Use a name such as 'T4', or a size such as '24GB'.")
+    try:
+        return find_gpu(gpu)
+    except SetupError:
+        if size := re.fullmatch(r"(?i) *([1-9]\d{0,2}) ?Gi?B? *", gpu):
+            return _unnamed(round(int(size[1]) * GiB * _USABLE))
+        found = re.search(_NAME, gpu, re.IGNORECASE)
+        if found and len(cards := _named(found)) == 1:
+            return cards[0]
+        raise
+
+
+def _named(found: re.Match[str]) -> list[Gpu]:
+    """Two cards where the name comes in two sizes."""
+    name = re.sub(r"(?i)[RG]TX|[ -]", "", found["name"]).upper().replace("TI", " Ti")
+    size = round(int(found["size"]) * GiB * _USABLE) if found["size"] else None
+    if name in ("A100", "V100"):
+        both = [find_gpu(known) for known in gpu_names() if known.startswith(f"{name}-")]
+        return [min(both, key=lambda card: abs(card.capacity_bytes - size))] if size else both
+    with suppress(SetupError):
+        return [find_gpu(name)]
+    if name not in _OTHERS:
+        return []
+    gigabytes, capability = _OTHERS[name]
+    is_variant = size and name[0].isdigit() and size <= 2 * gigabytes * GiB
+    capacity = size if size and is_variant else round(gigabytes * GiB * _USABLE)
+    return [Gpu(name=name, capacity_bytes=capacity, capability=capability)]
+
+
+def _with_capacity(card: Gpu, capacity: int) -> Gpu:
+    is_close = card.name in gpu_names() and abs(card.capacity_bytes / capacity - 1) < 0.022
+    return card if is_close else replace(card, capacity_bytes=capacity)
+
+
+def _of_capacity(capacity: int, is_nvidia: bool = True) -> Gpu:
+    nearest = min(map(find_gpu, gpu_names()), key=lambda card: abs(card.capacity_bytes - capacity))
+    return nearest if is_nvidia and abs(nearest.capacity_bytes / capacity - 1) < 0.02 else _unnamed(capacity)
+
+
+def _unnamed(capacity: int) -> Gpu:
+    return Gpu(name=f"{capacity / GiB:.0f} GiB card", capacity_bytes=capacity, capability=8.0)
+
+
+def count_gpus(evidence: Evidence) -> tuple[int, bool]:
+    """How many cards the job used, and whether that was only inferred."""
+    settings = evidence.settings
+    launched = settings.count(*names.GPUS)
+    if launched and not settings.count("num_processes", "world_size"):
+        launched *= settings.count(*names.NODES) or 1
+    listed = settings.word("include", "cuda_visible_devices", "gpu_ids").split(":")[-1]
+    visible = len(listed.split(",")) if re.fullmatch(r"\d+(?:, ?\d+)*", listed) else None
+    said = re.search(
+        rf"(?i)(?<![\w.-])(?<!batch )(?<!size )(?<!rank )(\d{{1,3}}) ?(?:[x*张块] ?| )(?:个)?{_CARD_WORD}|(?<![\w.])(\d)卡"
+        rf"|(?:[AHVLTP]\d{{1,4}}|[1-5]0[6-9]0)[\w()-]{{0,12}}?(?: \(?\d\d ?GB?\)?)? ?[x*] ?(\d{{1,2}})\b(?! ?G)",
+        re.sub("单卡|single", "1 ", re.sub("双卡|两卡|两张|dual", "2 GPUs ", evidence.description)).replace("  ", " "),
+    )
+    stated = launched or visible or (int(said[1] or said[2] or said[3]) if said else None)
+    seen = max(int(evidence.facts.get("ranks", 1)), evidence.failure.gpu_index + 1 if evidence.failure else 1)
+    if stated:
+        return min(stated, 10**5), False
+    return 2 ** (seen - 1).bit_length(), True  # rank 5 spoke, so there are probably 8

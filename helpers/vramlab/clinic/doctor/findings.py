@@ -1,0 +1,88 @@
+"""`Finding` and `Remedy`: what the doctor says, and how its findings are ranked."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+from ...report import Report
+
+LESSONS = {
+    int(name[:2]): name
+    for name in (
+        "00_where_memory_goes", "01_precision", "02_optimizers", "03_lora_rank", "04_qlora", "05_sequence_length",
+        "06_flash_attention", "07_recompute", "08_zero_and_offload", "09_speed", "10_data_lengths", "11_the_error",
+        "12_the_clinic",
+    )
+}  # fmt: skip
+
+
+class Weight(IntEnum):
+    """How strong a finding's evidence is. The strongest comes first."""
+
+    USELESS = 10  # a setting that does nothing
+    SUSPECT = 20  # a usual cause, for want of evidence
+    NOTED = 25  # something not modelled, that changes little
+    UNKNOWN = 30
+    NOT_MODELLED = 35
+    ASIDE = 40  # true, but not why it died
+    LARGEST_PART = 50  # the prediction alone
+    EXPLAINS_THE_GAP = 55  # the one change of settings that makes the prediction meet the error
+    CONTRADICTED = 60  # the error disproves a setting
+    FRAME = 65  # where it died, and a request too large to be a last straw
+    DIED_LATER = 70
+    TENSOR = 75  # the request is this tensor, to the MiB
+    IN_THE_UPDATE = 78
+    SCATTERED = 80  # the message shows ample room, in pieces
+    CANNOT_FIT = 85  # at any batch size and length
+    STAGE = 90  # it died outside the training step
+    CANNOT_START = 92
+    NOT_THIS_JOB = 95  # another process, or another memory
+
+
+@dataclass(frozen=True, kw_only=True)
+class Remedy:
+    """One thing to do. `settings` is in the user's trainer's own spelling."""
+
+    summary: str
+    lesson: str
+    settings: tuple[str, ...] = ()
+    changes: dict[str, Any] = field(default_factory=dict)  # keywords for `Setup.replace`
+    report: Report | None = None  # the estimate with those changes
+    saved_bytes: int | None = None
+    time_factor: float | None = None
+    effects: tuple[str, ...] = ()  # how the training differs
+
+    def to_dict(self) -> dict[str, Any]:
+        after = self.report
+        return {
+            **{name: value for name, value in vars(self).items() if name != "report"},
+            "alters_result": bool(self.effects),
+            "setup": after.setup.to_dict() if after else None,
+            "peak_bytes": after.peak_bytes if after else None,
+            "verdict": after.verdict if after else None,
+        }
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: str
+    title: str
+    detail: str
+    lesson_number: int = field(repr=False)
+    weight: float = field(repr=False)
+    remedy: Remedy | None = field(default=None, repr=False)  # one that no change of `Setup` expresses
+
+    @property
+    def lesson(self) -> str:
+        return LESSONS[self.lesson_number]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("cause", "title", "detail", "lesson")}
+
+
+def remedy(summary: str, lesson: int, *settings: str) -> Remedy:
+    return Remedy(summary=summary, lesson=LESSONS[lesson], settings=settings)
+
+
+WATCH_CODE = "Trainer(..., callbacks=[vramlab.Watch()])"
+WATCH = remedy("Let your script report what really takes effect, and what its first steps measure:", 12, WATCH_CODE)

@@ -1,0 +1,60 @@
+"""From pasted text to `Evidence`. Nothing here runs, imports or evaluates what it reads.
+
+A paste may hold several kinds of text, cut short or mangled. So each reader takes what it recognises and hands the
+rest to the next, and what remains at the end is read as the user's own description.
+"""
+
+from pathlib import Path
+
+from .evidence import Evidence
+from .json_text import read_json
+from .messages import read_failure
+from .prose import read_description, read_log
+from .python_text import read_python
+from .shell import read_commands
+from .text import cleaned, load, without_prefixes
+from .tracebacks import without_tracebacks
+from .yaml_text import read_yaml
+
+_NAMES_A_FILE = ("config", "config_file", "deepspeed", "deepspeed_config_file")
+
+
+def read(sources: tuple[object, ...]) -> Evidence:
+    evidence, files = Evidence(), list[Path]()
+    for source in sources:
+        text, path = load(source)
+        files += [path.resolve()] if path else []
+        _read_text(text, evidence)
+    # A launch script names its YAML file, and that names DeepSpeed's. Only files lead to files, pastes never.
+    for name in _NAMES_A_FILE if files else ():
+        path = _beside(evidence.settings.text(name), files)
+        if path and path not in files and not evidence.has_contents_of(name):
+            files.append(path)
+            _read_text(load(path)[0], evidence)
+            evidence.notes.append(f"Also read {path.name}, which your settings name.")
+    return evidence
+
+
+def _read_text(text: str, evidence: Evidence) -> None:
+    prefixed = cleaned(text, evidence.notes)
+    text = without_prefixes(prefixed)
+    evidence.text += text + "\n"
+    failure = read_failure(prefixed)
+    if failure and (evidence.failure is None or failure.detail > evidence.failure.detail):
+        evidence.failure = failure
+        evidence.saw("an error")
+    read_log(prefixed, evidence)
+    rest = without_tracebacks(text)
+    for reader in (read_json, read_commands, read_yaml, read_python):
+        rest = reader(rest, evidence)
+    read_description(rest, evidence)
+
+
+def _beside(name: str, files: list[Path]) -> Path | None:
+    if not name.endswith((".json", ".yaml", ".yml")) or name.startswith(("//", "\\\\")):
+        return None
+    try:
+        places = [folder / name for folder in (files[0].parent, Path.cwd())]
+        return next((place.resolve() for place in places if place.is_file()), None)
+    except (OSError, ValueError):  # no path that this system can hold
+        return None

@@ -1,0 +1,136 @@
+"""Every form of the out-of-memory message, as numbers."""
+
+import re
+from dataclasses import dataclass, replace
+
+from .text import RANK, without_prefixes
+from .tracebacks import where
+
+_UNITS = {"bytes": 1, "kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40, "eib": 2**60}
+_SIZE = r"(\d{1,15}(?:[.,]\d{1,3})?(?:bytes|[kmgte][il1]?b))"
+# A terminal wraps lines anywhere, even inside a number. So these match the message with all its spaces removed.
+_FIELDS = {
+    "tried": rf"(?:triedtoallocate|requested:){_SIZE}",
+    "capacity": rf"{_SIZE}totalcapacity|(?:totalcapaci?tyof|devicelimit:|maxallowed:){_SIZE}",
+    "free": rf"{_SIZE}(?:is)?free[;.,)]|free\(accordingtocuda\):{_SIZE}",
+    "allocated": rf"{_SIZE}(?:alreadyallocated|isallocatedbypytorch)|(?:mps|currently)allocated:{_SIZE}",
+    "unallocated": rf"{_SIZE}(?:isreservedbypytorchbutunallocated|cached\))",
+    "reserved": rf"{_SIZE}reservedintotal",
+    "allowed": rf"{_SIZE}allowed;",
+    "own": rf"thisprocesshas{_SIZE}",
+    "shared": rf"otherallocations:{_SIZE}",
+}
+_OPENING = re.compile(
+    r"(CUDA|HIP|NPU|XPU|MPS backend)\s+[o0]ut\s+of\s+memory|would\s+exceed\s+allowed\s+memory|Tried\s+to\s+allocate"
+    r"(?=\s+[\d.,]+\s*[KMGT]i?B)",
+    re.IGNORECASE,
+)
+_HOST = re.compile(
+    r"DefaultCPUAllocator|can't allocate memory|Cannot allocate memory|(?<![A-Za-z])MemoryError\b|ArrayMemoryError"
+    r"|std::bad_alloc|paging file is too small|oom[-_]kill|OOMKilled|Out of memory: Kill|using all available RAM"
+    r"|allocate more memory than is available|node running low on memory|out of shared memory|shared memory \(shm\)",
+    re.IGNORECASE,
+)
+_KILLED = re.compile(
+    r"SIGKILL|(?:exit|return) ?(?:code|status) ?[:=]? ?(?:-9|137)\b|[Ss]ignal:? (?:9\b|Killed)"
+    r"|^Killed\b|\d +Killed\b|[\]s]Killed$|已杀死",
+    re.MULTILINE,
+)
+_NO_NUMBERS = re.compile(
+    r"(?:CUDA|HIP) (?:runtime )?(?:error|failure)[^\n]{0,12}out of memory|CU(?:BLAS|DNN|SOLVER)_STATUS_ALLOC_FAILED"
+    r"|No executable batch size found|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|[O0]utOfMemoryError"
+    r"|Some modules are dispatched on the CPU",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    """Sizes are bytes, and `None` where the message has no such figure."""
+
+    memory: str  # "CUDA", "HIP", "NPU", "XPU", "MPS", "host", or "killed" for a process that the system ended
+    place: str | None = None  # tracebacks.py lists them
+    tried: int | None = None
+    blur: int = 0  # how far the printed figure may lie from the true `tried`
+    capacity: int | None = None
+    free: int | None = None
+    allocated: int | None = None
+    unallocated: int | None = None
+    allowed: int | None = None  # under a memory fraction
+    own: int | None = None  # all that this process holds
+    shared: int | None = None  # on a Mac, what is not PyTorch's tensors
+    processes: tuple[int, ...] = ()
+    gpu_index: int = 0
+    is_old: bool = False  # torch 2.1 or earlier, and so probably the libraries of that time
+
+    @property
+    def is_on_host(self) -> bool:
+        return self.memory in ("host", "killed") or (self.place == "pinning" and self.tried is None)
+
+    @property
+    def detail(self) -> int:
+        """Of several messages the one with the most figures is read."""
+        return sum(bool(value) for value in (self.tried, self.capacity, self.allocated, self.place))
+
+    @property
+    def outside(self) -> int | None:
+        """What is on the card but is not this job's allocator: CUDA's context, and other processes."""
+        if self.capacity is None or self.free is None or self.allocated is None:
+            return None
+        return self.capacity - self.free - self.allocated - (self.unallocated or 0)
+
+
+def read_failure(prefixed: str) -> Failure | None:
+    text = without_prefixes(_one_rank(prefixed))
+    openings = list(_OPENING.finditer(text))[:40]
+    if failures := [_from_message(text, opening) for opening in openings]:
+        best = max(failures, key=lambda failure: failure.detail)
+        if best.tried or best.capacity:
+            return best
+    text = without_prefixes(prefixed)
+    if found := _HOST.search(text):
+        asked = re.search(r"allocate (\d{1,20}) bytes", text[found.start() : found.end() + 200])
+        return Failure(memory="host", place=where(text[: found.start()]), tried=int(asked[1]) if asked else None)
+    if found := _NO_NUMBERS.search(text):
+        place = "loading" if "dispatched" in found[0] else where(text[: found.start()])
+        return Failure(memory="CUDA", place=place)
+    if _KILLED.search(text):
+        return Failure(memory="killed")
+    return failures[0] if failures else None
+
+
+def _one_rank(text: str) -> str:
+    """Ranks write at the same time. Keep the lines of the first that ran out, and the lines that name no rank."""
+    lines = [(RANK.search(line[:120]), line) for line in text.split("\n")]
+    failed = next((rank[1] for rank, line in lines if rank and _OPENING.search(line)), None)
+    return "\n".join(line for rank, line in lines if failed is None or not rank or rank[1] == failed)
+
+
+def _from_message(text: str, opening: re.Match[str]) -> Failure:
+    message = re.sub(r"[\s│*`\\]", "", text[opening.start() : opening.start() + 2500]).lower()
+    message = re.split(r"(?<=.{30})(?:cuda|hip|npu)outofmemory|ifreserved", message, maxsplit=1)[0]
+    printed = {name: found[found.lastindex or 0] for name, p in _FIELDS.items() if (found := re.search(p, message))}
+    # "GPU 0; 23.65 GiB total" keeps its semicolon, so the index cannot run into the size.
+    sizes = {name: _bytes(figure) for name, figure in printed.items()}
+    reserved = sizes.pop("reserved", None)
+    if reserved is not None and "allocated" in sizes:
+        sizes["unallocated"] = max(0, reserved - sizes["allocated"])
+    index = re.search(r"[gn]pu(\d{1,2})(?:;|has)", message)
+    failure = Failure(
+        memory=(opening[1] or ("MPS" if "mps" in message else "CUDA")).split()[0].upper(),
+        place=where(text[: opening.start()]),
+        blur=_bytes(re.sub(r"[\d.,]+", "1", printed["tried"])) // 200 if "tried" in printed else 0,
+        processes=tuple(map(_bytes, re.findall(rf"process\d+has{_SIZE}", message))),
+        gpu_index=int(index[1]) if index else 0,
+        is_old=bool(re.search("totalcapacty|alreadyallocated", message)) and "npu" not in message,
+    )
+    return replace(failure, **{name: n for name, n in sizes.items() if n or name not in ("tried", "capacity")})  # type: ignore[arg-type]
+
+
+def _bytes(figure: str) -> int:
+    """Older builds print GB and mean GiB."""
+    number = re.match(r"[\d.,]+", figure)
+    assert number
+    unit = figure[number.end() :]
+    digits = number[0].replace(",", "" if re.search(r",\d{3}$", number[0]) else ".")
+    return round(float(digits) * _UNITS[unit if unit == "bytes" else unit[0] + "ib"])

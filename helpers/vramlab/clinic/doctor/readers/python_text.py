@@ -1,0 +1,99 @@
+"""Keywords in Python code and in printed arguments: `LoraConfig(r=8)`, `BATCH_SIZE = 4`, `Namespace(bf16=True)`.
+
+Snippets are rarely whole programs, so this matches names and values, and leaves the syntax alone.
+"""
+
+import re
+from typing import Any
+
+from .evidence import Evidence, typed
+from .names import KNOWN
+
+_STRING = r"""[rf]?"[^"\n]{0,400}"|[rf]?'[^'\n]{0,400}'"""
+_VALUE = rf"{_STRING}|\[[^\[\]]{{0,1500}}\]|\d+ ?\* ?\d+|\{{|(?:not )?[\w./~:+-]{{1,400}}(?:\((?:\))?)?"
+_TOKEN = re.compile(
+    rf"(?<![\w-])(?P<name>[A-Za-z_]\w{{0,60}})(?:: ?[\w\[\]| ]{{1,40}}?)? {{0,40}}=(?!=) {{0,4}}"
+    rf"(?:field\(\s{{0,20}}default=)?(?=(?P<value>{_VALUE}))"
+    rf"|(?<!\w)(?P<call>\w{{0,60}})\(|(?P<close>\))|{_STRING}"
+)
+_ARGUMENT = re.compile(rf"""add_argument\(\s*["']--([\w-]+)["'][^()]{{0,300}}?default ?= ?({_VALUE})""")
+_LOADS = re.compile(rf"(\w{{1,60}})\.from_pretrained\(\s{{0,40}}(?:\w{{1,40}} ?= ?)?({_VALUE})")
+_NOT_TRAINING = ("generate", "GenerationConfig", "pipeline", "map", "tensor", "zeros", "ones", "empty", "autocast")
+_CALLS: dict[str, tuple[str, Any]] = {
+    r"\.gradient_checkpointing_enable\(": ("gradient_checkpointing", True),
+    r"\b(?:LoraConfig|get_peft_model)\(|peft_config ?= ?(?!None)\w": ("use_peft", True),
+    r"(?i:model)\w{0,20}\.half\(\)|\)\.half\(\)": ("torch_dtype", "float16"),
+    r"(?i:model)\w{0,20}\.(?:bfloat16\(\)|to\(torch\.bfloat16)": ("torch_dtype", "bfloat16"),
+    r"\b(?:Paged)?AdamW?8bit\(": ("optim", "adamw_8bit"),
+    r"(?<![\w])AdamW?\(": ("optim", "adamw_torch"),
+    r"\bSGD\(": ("optim", "sgd"),
+}
+
+
+def read_python(text: str, evidence: Evidence) -> str:
+    lines = text.split("\n")
+    code = "\n".join(re.sub(r"(?:^|\s)#.*", "", line) for line in lines)
+    variables: dict[str, Any] = {name.replace("-", "_"): _literal(value) for name, value in _ARGUMENT.findall(code)}
+    found = [(name, value, "default") for name, value in variables.items()]
+    calls: list[str] = []
+    for token in _TOKEN.finditer(code):
+        if token["name"]:
+            name, value = token["name"], _resolved(token["value"], variables)
+            if not calls and value is not ...:
+                variables[name] = value
+            is_unclear = name == "r" and not calls
+            is_unclear |= name == "dtype" and bool(calls) and calls[-1] != "from_pretrained" and "Arg" not in calls[-1]
+            if value is not ... and not is_unclear and not (calls and calls[-1] in _NOT_TRAINING):
+                found.append((name, value, "Python" if calls else "variable"))
+        elif token["close"]:
+            calls = calls[:-1]
+        elif token["call"] is not None:
+            calls = [*calls[-20:], token["call"]]
+    for owner, value in _LOADS.findall(code):
+        if not re.search("Token|Processor|Peft|Config", owner) and isinstance(name := _resolved(value, variables), str):
+            found.append(("from_pretrained", name, "Python"))
+    found += [(*setting, "variable") for pattern, setting in _CALLS.items() if re.search(pattern, code)]
+    if re.search(r"\.gradient_checkpointing_enable\(", code):  # it wins over TrainingArguments' False
+        found.append(("gradient_checkpointing", True, "Python"))
+    for name, value, kind in found:
+        if not re.fullmatch(r"(?i)cuda_visible_devices|pytorch_\w+", name):  # the shell's reader has those
+            evidence.settings.add(name, value, kind)
+    if any(name.lower() in KNOWN - {"cuda_visible_devices"} and kind != "variable" for name, _, kind in found):
+        evidence.saw("Python")
+    elif any(name.lower() in KNOWN for name, _, _ in found):
+        evidence.saw("settings")
+    evidence.code += code + "\n"
+    is_code = re.compile(r" *(?:#(?!#)|import |from \S+ import |[\w.\[\]\"', ]{1,80} ?=(?!=)|[\w.]{1,80}\(|\"\w+\",)")
+    return "\n".join(line for line in lines if not is_code.match(line) or _is_sentence(line))
+
+
+def _is_sentence(line: str) -> bool:
+    return not line.lstrip().startswith("#") and bool(re.match(r"[^\"'#]{0,200}?(?:\b[A-Za-z]+,? ){4}", line))
+
+
+def _literal(text: str) -> Any:
+    return typed(re.sub(r"""^[rf](?=["'])""", "", text))
+
+
+def _resolved(text: str, variables: dict[str, Any]) -> Any:
+    """The value that `text` spells, or `...` when only running the code would tell."""
+    if "is_bf16_supported" in text or "is_bfloat16_supported" in text:
+        return "auto"
+    if text.endswith(("(", ")")):
+        return ...
+    if text.startswith("["):
+        return typed(text)
+    if not re.fullmatch(r"[A-Za-z_][\w.]*", text) or text.startswith("torch."):
+        return _literal(text.rstrip(".:"))
+    value = typed(text.rstrip("."))
+    if not isinstance(value, str):
+        return value
+    last = text.split(".")[-1]
+    if text in variables or last in variables:
+        return variables.get(text, variables.get(last))
+    if re.match(r"(?:Optimizer|Interval)\w+\.", text):  # as TrainingArguments prints its enums
+        return typed(last.lower())
+    # Printed arguments have no quotes, so a bare word may be a value. Most are variables that the paste left out.
+    return (
+        value if re.fullmatch(r"(?:paged_)?ada[mf]\w+|b?(?:float|fp?)(?:16|32)|steps|epoch|q?lora|full", text) else ...
+    )

@@ -1,0 +1,122 @@
+"""Shell commands. They are split into words and never run: `$(...)` stays the text that it is."""
+
+import re
+import shlex
+from contextlib import suppress
+from typing import Any
+
+from .evidence import Evidence, typed
+from .names import KNOWN, SAVED, TARGETS
+
+_LAUNCHER = re.compile(
+    r"(?:^|(?<=[\s/!`(]))(?:python[\d.]*(?:\.exe)? +(?:-\w|\S+\.py|\\|\$)|torchrun\b|accelerate +launch"
+    r"|deepspeed +(?:--|\S+\.py|\\)|(?:llamafactory-cli|lmf|axolotl|xtuner) +train|(?:trl|swift) +(?:sft|[a-z]{1,3}[pt]o"
+    r"|rlhf|reward)\b|tune +run)"
+)
+_FLAG = re.compile(r"(?<![\w-])--[A-Za-z][\w.-]*")
+_ASSIGNMENT = re.compile(r"""(?:^|(?<=[\s;]))([A-Za-z_]\w{0,60})=("[^"\n]*"|'[^'\n]*'|[^\s;]*)""")
+_VARIABLE = re.compile(r"\$\{(\w+)(?::?[-=]([^{}]*))?\}|\$(\w+)|%(\w+)%|(?<!\$)\{(\w+)\}")
+_CONTINUES = re.compile(r"(?:\\| \^| `)$")
+_ENVIRONMENT = re.compile(
+    r"\b(CUDA_VISIBLE_DEVICES|NPROC_PER_NODE|NNODES|FORCE_TORCHRUN|OPTIM_TORCH|PYTHONMALLOC|PYTORCH_\w{0,5}ALLOC_CONF)"
+    r"""["']?\]? ?= ?["']?((?:[\w:.=$-]|,(?=\w)|, (?=\d))+)"""
+)
+_LONGEST_COMMAND = 30_000  # characters, also once its variables are filled in
+
+
+def read_commands(text: str, evidence: Evidence) -> str:
+    variables: dict[str, str] = {}
+    commands, rest = list[list[str]](), list[str]()
+    is_open = is_continued = False
+    for line in text.split("\n"):
+        code = re.sub(r"(?:^|(?<=[\s\\]))#.*", "", line).strip()
+        code = re.sub(r"""["'], ["']""", " ", code) if re.search(r"""["'], ["']--""", code) else code  # a logged list
+        for name, value in _ENVIRONMENT.findall(code):
+            evidence.settings.add(name, typed(_filled(value, variables)), "command")
+        if re.match(r"(?:export |set |readonly )?\w+=", code):
+            variables |= {name: _filled(value, variables).strip("\"'") for name, value in _ASSIGNMENT.findall(code)}
+        starts, is_flags = _LAUNCHER.search(code), bool(re.match(r"""["']?--[A-Za-z]|\w+=["'(] ?--""", code))
+        if "add_argument" in code or not (starts or is_flags or is_continued or len(_FLAG.findall(code)) > 2):
+            is_open = is_open and not code
+            rest.append(line)
+            continue
+        if not (is_continued or (is_open and not starts)):
+            commands.append([])
+        commands[-1].append(_filled(code, variables))
+        is_open, is_continued = True, bool(_CONTINUES.search(code))
+        if is_continued and code != line.strip():
+            commands[-1].append("#")  # the backslash escapes a space, and the comment ends the command
+    _keep(commands, evidence)
+    return "\n".join(rest)
+
+
+def _filled(text: str, variables: dict[str, str]) -> str:
+    def value(found: re.Match[str]) -> str:
+        return variables.get(found[1] or found[3] or found[4] or found[5], found[2] or found[0])[:2000]
+
+    return _VARIABLE.sub(value, text[:_LONGEST_COMMAND], count=200)[:_LONGEST_COMMAND]
+
+
+def _keep(commands: list[list[str]], evidence: Evidence) -> None:
+    """Of several whole commands only one can be diagnosed: the one that says most. Loose flags join it."""
+    parsed = [(lines, _flags(lines)) for lines in commands[:200]]
+    sizes = [len({name for name, _ in flags} & KNOWN) for _, flags in parsed]
+    whole = [i for i, (lines, _) in enumerate(parsed) if sizes[i] >= 4 and _LAUNCHER.search(" ".join(lines))]
+    chosen = max(whole, key=sizes.__getitem__, default=None)
+    if len({str([flag for flag in parsed[i][1] if flag[0] in KNOWN]) for i in whole}) > 1:
+        evidence.notes.append(f"There are {len(whole)} commands. This is number {whole.index(chosen or 0) + 1}.")
+    for index, (lines, flags) in enumerate(parsed):
+        if index in whole and index != chosen:
+            continue
+        joined = " ".join(lines)
+        if start := _LAUNCHER.search(joined):
+            evidence.command += joined[start.start() :][:300] + "\n"
+        if sizes[index] or (start and flags):
+            evidence.saw("a command")
+        values: dict[str, list[Any]] = {}
+        for name, value in flags:
+            values.setdefault(name, []).append(value)
+            evidence.settings.add(name, value, "command")
+        evidence.repeated |= {name: given for name, given in values.items() if len(given) > 1 and name in KNOWN}
+        evidence.broken_after = evidence.broken_after or (_break(lines) if start else None)
+
+
+def _break(lines: list[str]) -> str | None:
+    """The last flag that a shell would pass on, in a command that has backslashes but lacks one."""
+    for index, line in enumerate(lines[:-1] if any(line.endswith("\\") for line in lines) else ()):
+        before, after = (_FLAG.findall(" ".join(part)) for part in (lines[: index + 1], lines[index + 1 :]))
+        if not _CONTINUES.search(line):
+            return before[-1] if before and after else None
+    return None
+
+
+def _flags(lines: list[str]) -> list[tuple[str, Any]]:
+    text = " ".join(_CONTINUES.sub("", line) for line in lines if line != "#")[:_LONGEST_COMMAND]
+    text = re.sub(r"(?<![\w-])-- (?=[a-z]+_\w)", "--", text.replace("\\ ", " ").replace("\\--", " --"))
+    text = re.sub(r"""\w+=["'(] ?(?=--)""", "", text).replace("\\", "/").replace("`", " ")
+    words = text.split()
+    with suppress(ValueError):  # a quote that never closes
+        words = shlex.split(text)
+    flags: list[tuple[str, list[str]]] = []
+    loose: list[tuple[str, Any]] = []
+    for word in (part for word in words for part in (word.split() if " --" in word else [word])):
+        name, equals, value = word.partition("=")
+        if _FLAG.fullmatch(name):
+            flags.append((name[2:].replace("-", "_").lower().split(".")[-1], [value] if equals else []))
+        elif equals and name.islower() and name.split(".")[-1] in KNOWN:  # LLaMA-Factory's overrides
+            loose.append((name.split(".")[-1], typed(value)))
+        elif word.endswith((".yaml", ".yml")) and not (flags and not flags[-1][1]):
+            loose.append(("config", word))
+        elif word.endswith(".py") or word in ("|", ">", ">>", "2>&1", "&", "&&", ";") or word.startswith(">"):
+            flags.append(("", []))  # what follows is no flag's value
+        elif flags and word != "=" and not equals:
+            flags[-1][1].append(word)
+    return [_setting(name, values) for name, values in flags if name] + loose
+
+
+def _setting(name: str, values: list[str]) -> tuple[str, Any]:
+    if name.startswith("no_") and name[3:] in KNOWN and not values:
+        return name[3:], False
+    if name in (*TARGETS, *SAVED, "fsdp") and values:
+        return name, ",".join(values)
+    return name, typed(values[0].rstrip(",;.")) if values else True

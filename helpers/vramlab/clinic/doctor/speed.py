@@ -1,0 +1,115 @@
+"""Is the run slow? Its own pace, beside the hardware's floor and a healthy run's range."""
+
+from ...report import Report
+from ...units import size
+from .pricing import priced
+from .reconcile import longest_that
+from .run import Run
+
+
+def asks_about_speed(run: Run) -> bool:
+    facts = run.evidence.facts
+    has_pace = "hours" in facts or ("seconds" in facts and not (run.failure and "steps" in facts))
+    return has_pace or (not run.died and run.evidence.says(r"\bslow|faster|speed|太慢|很慢|速度"))
+
+
+def speed_remarks(run: Run) -> list[str]:
+    price = run.price()
+    report = price.report if price else None
+    if not asks_about_speed(run):
+        return _epoch(run, report) if report and run.data else []
+    remarks = _step(run, report) + _epoch(run, report) + _memory_in_use(run) if report else []
+    remarks += _gathering(run)
+    if report and report.step_seconds:
+        remarks += _what_would_not_help(run, report)
+    return remarks or ["To say how long a step should take, the doctor needs a model and a card that it can price."]
+
+
+def _step(run: Run, report: Report) -> list[str]:
+    usual, floor, setup = report.step_seconds_range, report.floor_seconds, run.setup
+    if not usual or not floor:
+        return []
+    remark = (
+        f"A step of {setup.grad_accumulation * setup.batch_size} × {setup.seq_len:,} tokens a GPU usually takes "
+        f"{usual[0]:.1f} to {usual[1]:.1f} s here, and cannot take under {floor:.1f} s (estimated)."
+    )
+    seconds = run.evidence.facts.get("seconds", 0)
+    if seconds > usual[1]:
+        unknown = " Accumulation was not given, and multiplies the time." * ("grad_accumulation" in run.assumed)
+        remark += f" Your {seconds:.3g} s is {seconds / usual[1]:.1f} times the top of that range.{unknown}"
+    elif seconds >= usual[0]:
+        remark += f" Your {seconds:.3g} s is normal."
+    elif seconds:
+        remark += f" Your {seconds:.3g} s is quicker, so your rows are probably shorter than that."
+    return [remark]
+
+
+def _epoch(run: Run, report: Report) -> list[str]:
+    facts, setup, rate = run.evidence.facts, run.setup, report.tokens_per_second
+    if rate and run.data:
+        tokens = run.data.padded_tokens(1 if run.is_always_full else setup.batch_size, run.cap)
+        typical = priced(setup.replace(seq_len=max(2, round(tokens / run.data.rows)))).report
+        rate = rate if run.is_always_full or not typical else typical.tokens_per_second or rate
+        hours = tokens / rate / 3600
+        time = f"{hours:,.1f} hours" if hours >= 1 else f"{60 * hours:.1f} minutes"
+        return [
+            f"An epoch of your {run.data.rows:,} rows is {tokens:,.0f} tokens with padding: about {time} (estimated)."
+        ]
+    if not rate or not (rows := facts.get("rows")):
+        return []
+    remark = f"An epoch of {rows:,.0f} full-length rows would take about {report.epoch_hours(int(rows)):,.1f} hours."
+    if hours := facts.get("hours", 0):
+        mean = hours * 3600 * rate / rows
+        if mean < 1.5 * setup.seq_len:
+            remark += f" Your {hours:g} hours are normal if rows average {min(mean, setup.seq_len):,.0f} tokens with padding, and slow if they are far shorter."
+        else:
+            remark += f" Your {hours:g} hours are slow, even if every row is full."
+    return [remark]
+
+
+def _memory_in_use(run: Run) -> list[str]:
+    """What nvidia-smi shows is the high-water mark, so it says how long the longest batch was."""
+    facts, price = run.evidence.facts, run.price()
+    in_use = facts.get("in_use") or facts.get("share_in_use", 0) / 100 * (run.capacity or 0)
+    if not in_use or not price or price.peak < 1.1 * in_use:
+        return []
+    length = longest_that(run, run.setup, lambda peak: peak < in_use)
+    rows = f"rows of at most {length:,} tokens" if length else "almost no tokens"
+    return [
+        f"Full-length rows would need {size(price.peak)}. With {size(price.parts['weights'])} of weights, the "
+        f"{size(in_use)} in use leaves room for {rows}: the rows are short, or a setting is not as described."
+    ]
+
+
+def _gathering(run: Run) -> list[str]:
+    setup, model, card = run.setup, run.model, run.setup.card
+    if not model or not model.parameters or setup.sharding not in ("zero3", "fsdp"):
+        return ["With offload, the CPU makes each update and PCIe carries the gradients."] * bool(setup.offload)
+    if setup.n_gpus == 1 and setup.offload != "all":
+        return []
+    share = 1 / setup.n_gpus if setup.offload == "all" else (setup.n_gpus - 1) / setup.n_gpus
+    moved = 2 * setup.grad_accumulation * model.parameters * (0.5 if setup.quantization else 2) * share
+    remark = (
+        f"Every forward and backward pass gathers the weights, frozen or not: about {size(moved)} a step for each GPU."
+    )
+    if card and card.pcie_gb_per_s and (not card.nvlink_gb_per_s or setup.offload or run.evidence.says("pci-?e")):
+        remark += (
+            f" Over PCIe that is {moved / card.pcie_gb_per_s / 1e9:.1f} s at its nominal rate, and more in practice."
+        )
+    return [f"{remark} A larger batch with less accumulation pays that less often."]
+
+
+def _what_would_not_help(run: Run, report: Report) -> list[str]:
+    asked = {
+        "QLoRA": (run.evidence.says("qlora|quanti[sz]"), {"quantization": "nf4"}),
+        "Checkpointing": (run.evidence.says("checkpointing"), {"checkpointing": True}),
+    }
+    remarks = []
+    for name, (is_asked, changes) in asked.items():
+        other = run.changed(**changes)
+        after = priced(other).report if is_asked and other and other != run.setup else None
+        if after and after.step_seconds and report.step_seconds and after.step_seconds > report.step_seconds:
+            remarks.append(
+                f"{name} saves memory, not time: {after.step_seconds / report.step_seconds - 1:+.0%} a step."
+            )
+    return remarks

@@ -1,0 +1,23 @@
+"""Find why a run dies or crawls, from its command, configs and log."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="+", metavar="FILE", help="a script, a config or a log; - reads standard input")
+    parser.add_argument("--gpu", metavar="NAME", help="the card, or its size, as in 24GB")
+    parser.add_argument("--n-gpus", type=int, metavar="N", help="how many of them the job uses")
+    parser.add_argument("--model", metavar="NAME", help="a name, a folder or a config.json")
+    parser.add_argument("--data", metavar="FILE", help="the training data, to price its real lengths")
+
+
+def run(options: argparse.Namespace) -> None:
+    from ..clinic.doctor import doctor
+    from ..clinic.doctor.readers.text import MOST_BYTES
+
+    inputs = [sys.stdin.buffer.read(MOST_BYTES + 1) if name == "-" else Path(name) for name in options.files]
+    diagnosis = doctor(*inputs, gpu=options.gpu, n_gpus=options.n_gpus, model=options.model, data=options.data)
+    print(json.dumps(diagnosis.to_dict()) if options.json else repr(diagnosis))
