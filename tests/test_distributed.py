@@ -9,13 +9,12 @@ import time
 import psutil
 import pytest
 import torch
-from record_zero import lesson_setups
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.profiler import ProfilerActivity, profile
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
-from vramlab import Setup, Unsupported, estimate, measure, sweep
+from vramlab import Setup, estimate, measure, sweep
 from vramlab.bench import launch, models, step
 
 needs_deepspeed = pytest.mark.skipif(not launch.is_available(), reason="DeepSpeed runs on Linux only")
@@ -126,14 +125,3 @@ def test_the_fsdp_formulas_follow_torchs_fsdp2(config_file, changes):
     del model, training, module
     gc.collect()  # or the next profile would see these tensors being freed
     assert estimate(setup).peak_bytes == pytest.approx(peak, rel=0.1)
-
-
-def test_without_deepspeed_the_lesson_gets_recordings(monkeypatch):
-    monkeypatch.setattr(launch, "is_available", lambda: False)
-    reports = sweep(lesson_setups())
-    assert len(reports) == 7
-    for report in reports:
-        assert report.source == "recorded" and "deepspeed 0." in report.warnings[0]
-        assert estimate(report.setup).peak_bytes == pytest.approx(report.peak_bytes, rel=0.05)
-    with pytest.raises(Unsupported, match=r"needs DeepSpeed.*estimate"):
-        measure(Setup(n_gpus=3))

@@ -1,17 +1,20 @@
-import importlib.util
 import re
 import subprocess
 import sys
 
+import advice_page
 import nbformat
 import pytest
-from build_notebooks import LESSONS, ROOT, SOURCES, from_source
+from build_notebooks import LABS, LESSONS, ROOT, SOURCES, from_source, stored_at
 
-each_lesson = pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.stem)
+from vramlab import GiB, Setup, estimate, model_shape
+from vramlab.copy_course import copy_course
+
+each_source = pytest.mark.parametrize("source", SOURCES + LABS, ids=lambda path: path.stem)
 
 
-def stored(source):
-    return nbformat.read(ROOT / "notebooks" / f"{source.stem}.ipynb", as_version=4)
+def stored(source, blank=False):
+    return nbformat.read(stored_at(source, blank), as_version=4)
 
 
 def code_cells(notebook):
@@ -19,18 +22,20 @@ def code_cells(notebook):
 
 
 def test_every_notebook_has_a_source():
-    assert [path.stem for path in sorted((ROOT / "notebooks").glob("*.ipynb"))] == [s.stem for s in SOURCES] != []
+    for folder, sources in (("notebooks", SOURCES), ("labs", LABS), ("labs/solutions", LABS)):
+        assert [path.stem for path in sorted((ROOT / folder).glob("*.ipynb"))] == [s.stem for s in sources] != []
 
 
-@each_lesson
+@each_source
 def test_the_notebook_is_in_step_with_its_source(source):
     def content(notebook):
         return [(cell.cell_type, cell.source, cell.metadata) for cell in notebook.cells]
 
-    assert content(stored(source)) == content(from_source(source)), "run tools/build_notebooks.py"
+    for blank in {False, source in LABS}:
+        assert content(stored(source, blank)) == content(from_source(source, blank)), "run tools/build_notebooks.py"
 
 
-@each_lesson
+@each_source
 def test_the_stored_outputs_are_fit_to_read(source):
     notebook = stored(source)
     nbformat.validate(notebook)
@@ -46,37 +51,41 @@ def test_the_stored_outputs_are_fit_to_read(source):
 
 
 @pytest.mark.parametrize("source", LESSONS, ids=lambda path: path.stem)
-def test_links_lead_to_lessons_that_exist(source):
-    targets = re.findall(r"\]\((\w+)\.ipynb\)", source.read_text(encoding="utf-8"))
-    assert targets == [later.stem for later in SOURCES if later > source][:1]  # the last leads to the planner
+def test_a_lesson_ends_with_its_lab_and_the_next_lesson(source):
+    following = next(later for later in SOURCES if later > source)  # the last leads to the planner
+    targets = re.findall(r"\]\(([\w./]+)\.ipynb\)", stored(source).cells[-1].source)
+    assert targets[:2] == [f"../labs/{source.stem}_lab", following.stem]
 
 
-@each_lesson
-def test_the_first_cell_is_the_same_everywhere_and_idle_when_installed(source, monkeypatch, capsys):
-    cell = code_cells(from_source(source))[0].source
-    assert cell.replace(",zero]", "]") == code_cells(from_source(SOURCES[0]))[0].source
-    monkeypatch.setattr(subprocess, "run", lambda *args, **kwargs: pytest.fail("it ran pip"))
-    exec(cell, {})
-    assert capsys.readouterr() == ("", "")
+def test_every_link_leads_somewhere_in_the_project_and_in_a_learners_copy(tmp_path):
+    copy_course(tmp_path)
+    folders = [ROOT, ROOT / "docs", ROOT / "data", ROOT / "notebooks", ROOT / "labs", ROOT / "labs" / "solutions"]
+    pages = [path for folder in folders for path in folder.iterdir()] + list(tmp_path.rglob("*"))
+    links = [
+        (page, target)
+        for page in pages
+        if page.suffix in (".md", ".ipynb")
+        for target in re.findall(r"\]\(([\w./-]+\.(?:md|ipynb|png))[#)]", page.read_text(encoding="utf-8"))
+    ]
+    assert len(links) > 200 and [link for link in links if not (link[0].parent / link[1]).exists()] == []
 
 
-@pytest.mark.parametrize("route", ["git", "wheel", "neither"])
-def test_the_first_cell_installs_without_replacing_torch(route, monkeypatch, tmp_path):
-    cell, commands, find_spec = code_cells(from_source(SOURCES[0]))[0].source, [], importlib.util.find_spec
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "vramlab" else find_spec(name))
-    monkeypatch.setattr(subprocess, "run", lambda pip, **_: commands.append(pip) or subprocess.CompletedProcess(pip, 0))
-    if route == "neither":
-        with pytest.raises(SystemExit, match="git URL in SOURCE, or upload"):
-            exec(cell, {})
-        return
-    wheel = tmp_path / "vramlab-0.1.0-py3-none-any.whl"
-    wheel.touch()
-    exec(cell.replace('SOURCE = ""', 'SOURCE = "file:///course"') if route == "git" else cell, {})
-    assert f"vramlab[lessons] @ {'git+file:///course' if route == 'git' else wheel.as_uri()}" in commands[0]
-    assert {f"{name}=={importlib.metadata.version(name)}" for name in ("torch", "ipywidgets")} <= set(commands[0])
+def test_the_advice_page_has_every_verdict_of_the_lessons():
+    text = advice_page.PAGE.read_text(encoding="utf-8")
+    assert text == advice_page.page(), "run tools/build_notebooks.py"
+    assert text.count("](../notebooks/") == sum(s.read_text(encoding="utf-8").count("\nadvice(") for s in LESSONS)
 
 
+@pytest.mark.parametrize("model", ["Llama-2-7B", "Qwen2.5-7B", "Qwen2.5-32B"])
+def test_the_cheat_sheets_formula_is_near_the_estimate(model):
+    names, shape = {}, model_shape(model)
+    exec((ROOT / "docs" / "cheat-sheet.md").read_text(encoding="utf-8").split("```")[1].removeprefix("python"), names)
+    short = names["peak_gib"](shape.parameters, shape.layers, shape.hidden, shape.intermediate, shape.vocab, 2048)
+    setup = Setup(model=model, gpu="H200", dtype="bf16", autocast="bf16", seq_len=2048)
+    assert short * GiB == pytest.approx(estimate(setup).peak_bytes, rel=0.03)
+
+
+@pytest.mark.slow
 def test_a_wrong_formula_makes_nbval_fail(tmp_path):
     notebook = stored(SOURCES[0])
     cells = code_cells(notebook)

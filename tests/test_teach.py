@@ -6,6 +6,8 @@ import torch
 from vramlab import Setup, estimate, gpu_names, size
 from vramlab.teach import Explorer, Guess, Planner, advice, bars, curves, saved_for_backward
 from vramlab.teach.controls import CONTROLS
+from vramlab.teach.rows import padding_share
+from vramlab.teach.speed import SpeedCheck
 
 SEVEN = Setup(model="Llama-2-7B", gpu="A100-40GB", dtype="bf16", seq_len=2048)
 
@@ -87,3 +89,23 @@ def test_saved_for_backward_leaves_out_weights_and_repeats():
     with saved_for_backward(layer) as saved:
         layer(x) + layer(x)
     assert [tensor.shape for tensor in saved] == [(2, 3)]
+
+
+def test_the_speed_check_places_a_time():
+    widget, report = SpeedCheck({"a": SEVEN}, seconds=1), estimate(SEVEN)
+    for seconds, finding in [
+        (report.floor_seconds * 0.9, "Faster than the card can be"),
+        (report.floor_seconds * 1.01, "Unusually fast"),
+        (report.step_seconds, "A healthy speed"),
+        (report.step_seconds * 2, "Slow for this much work"),
+        (0, "above 0"),
+    ]:
+        widget.seconds.value = seconds
+        assert finding in widget.view.value
+    widget.seconds.value = report.step_seconds * 2
+    widget.controls["grad_accumulation"].value = 2
+    assert "A healthy speed" in widget.view.value
+
+
+def test_padding_is_counted_batch_by_batch():
+    assert padding_share([[[10], [30]], [[5, 15], [20]]]) == pytest.approx(20 / 100)

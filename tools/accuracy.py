@@ -18,8 +18,10 @@ from scores import Row, errors, floors_above_the_time, pairs, published, setup_o
 from tqdm import tqdm
 
 from vramlab import GiB, MiB, Report, Setup, dry_run, estimate, model_shape, report, sweep
+from vramlab.bench import trace_steps
 from vramlab.drawing.style import finish, legend_above, new_axes
 from vramlab.formulas import slack, speed
+from vramlab.formulas.replay import replay
 
 ZERO_MODES = [{}, {"sharding": "zero1"}, {"sharding": "zero2"}, {"sharding": "zero3"}]
 ZERO_MODES += [{"sharding": "zero2", "offload": "optimizer"}, {"sharding": "zero3", "offload": "all"}]
@@ -68,6 +70,10 @@ def fitcheck_bytes(row: Row) -> dict[str, float]:
     )
     answer = fitcheck.estimate(model, training, fitcheck.get_gpu({"T4": "t4", "A100-80GB": "a100-80"}[str(setup.gpu)]))
     return {"allocated_bytes": (answer.total_mib - answer.overhead_mib) * MiB, "process_bytes": answer.total_mib * MiB}
+
+
+def modelled_reserve(setup: Setup) -> int:
+    return replay(trace_steps(setup, [setup.seq_len] * 2, dry=True)).peak_reserved
 
 
 def comparison() -> str:
@@ -125,9 +131,11 @@ def main() -> None:
     deep = list(islice(random_setups(seed=101, layers=(None,)), 20))
     shown = list(dict.fromkeys(s for lesson in LESSONS for s in shown_setups(lesson) if not s.is_distributed))
     of_rows = [setup_of(row) for row in exact + single_close if row.get("allocated_bytes")]
+    reserved = {setup_of(row): row["reserved_bytes"] for row in exact if row.get("reserved_bytes")}
     todo = list(dict.fromkeys(deep + shown + of_rows + shallow))
     with ProcessPoolExecutor(min(4, os.cpu_count() or 1), multiprocessing.get_context("spawn")) as pool:
         dry = dict(zip(todo, tqdm(pool.map(dry_run, todo), "Dry runs", len(todo), mininterval=20), strict=True))
+        modelled = errors(list(zip(pool.map(modelled_reserve, reserved), reserved.values(), strict=True)))
     on_ranks = sweep(base.replace(**mode) for base in ZERO_BASES for mode in ZERO_MODES)
     if any(run.source != "measured" for run in on_ranks):
         raise SystemExit("A DeepSpeed run did not fit this machine's RAM, so docs/accuracy.md is unchanged.")
@@ -150,6 +158,7 @@ def main() -> None:
             "`dry_run`'s peak", "`close` rows, one GPU", errors(pairs(single_close, peak, dry.__getitem__)), worst=0.1
         ),
         line("`estimate`'s peak", "`loose` rows", errors(pairs(published("loose"), peak)), worst=None),
+        line("The allocator's model: reserved", "`exact` rows", modelled, mean=None, worst=None),
         line("Sharding: peak", ranks, against(on_ranks), worst=0.05),
         line("Sharding: `host_bytes`", ranks, against(on_ranks, "host_bytes"), worst=0.05),
         line("Sharding: `traffic_bytes`", ranks, against(on_ranks, "traffic_bytes"), worst=0.05),

@@ -3,7 +3,6 @@
 python tools/build_notebooks.py [NAME ...]      `05` is a lesson, `lab05` its lab; the default is everything
 """
 
-import ast
 import base64
 import json
 import os
@@ -12,35 +11,23 @@ import time
 from pathlib import Path
 from typing import Any
 
+import advice_page
 import jupytext
 import nbformat
 from blanks import as_lab, as_solution
 from nbclient import NotebookClient
 from opening import add_opening
+from recordings import ROOT, SHOWN_SETUPS
 
 from vramlab import Setup
 
-ROOT = Path(__file__).resolve().parents[1]
 SOURCES = sorted((ROOT / "notebooks" / "source").glob("[!_]*.py"))
 LESSONS = [source for source in SOURCES if source.stem[0].isdigit()]
 LABS = sorted((ROOT / "labs" / "solutions" / "source").glob("*.py"))
-SHOWN_SETUPS = ROOT / "tests" / "lesson-setups"
 
-# Two extra cells, run but not stored. They note every setup that the lesson reports on, for the tests
-# to check against the dry run, and the most RAM that the kernel took.
-_BEFORE = """
-import vramlab as _vramlab
-_shown, _init = {}, _vramlab.Report.__init__
-def _noting(self, **fields):
-    _shown[fields["setup"]] = None
-    _init(self, **fields)
-_vramlab.Report.__init__ = _noting
-"""
-_AFTER = """
-import resource as _resource
-_settings = [{k: v for k, v in s.to_dict().items() if v != _vramlab.Setup().to_dict()[k]} for s in _shown]
-print((_settings, _resource.getrusage(_resource.RUSAGE_SELF).ru_maxrss / 2**20))
-"""
+# Two extra cells, run but not stored.
+_BEFORE = f"import sys; sys.path.append({str(ROOT / 'tools')!r}); import recordings as _notes; _notes.start()"
+_AFTER = "import resource as _r; print(_r.getrusage(_r.RUSAGE_SELF).ru_maxrss / 2**20)"
 
 
 def stored_at(source: Path, blank: bool = False) -> Path:
@@ -84,11 +71,12 @@ def _save_readme_figure(notebook: Any) -> None:
 def build(source: Path) -> None:
     notebook, started = from_source(source), time.perf_counter()
     metadata = dict(notebook.metadata)
-    notebook.cells = [nbformat.v4.new_code_cell(_BEFORE), *notebook.cells, nbformat.v4.new_code_cell(_AFTER)]
+    after = _AFTER + f"; _notes.save({source.stem!r})" * (source in LESSONS)
+    notebook.cells = [nbformat.v4.new_code_cell(_BEFORE), *notebook.cells, nbformat.v4.new_code_cell(after)]
     NotebookClient(
         notebook, timeout=1800, record_timing=False, store_widget_state=False, coalesce_streams=True
     ).execute()
-    setups, ram_gib = ast.literal_eval(notebook.cells[-1].outputs[0].text)
+    ram_gib = float(notebook.cells[-1].outputs[0].text)
     notebook.cells, notebook.metadata = notebook.cells[1:-1], nbformat.from_dict(metadata)
     for count, cell in enumerate((cell for cell in notebook.cells if cell.cell_type == "code"), start=1):
         cell.execution_count = count
@@ -102,8 +90,6 @@ def build(source: Path) -> None:
     nbformat.write(notebook, stored_at(source))
     if source in LABS:
         nbformat.write(from_source(source, blank=True), stored_at(source, blank=True))
-    if source in LESSONS:
-        (SHOWN_SETUPS / f"{source.stem}.jsonl").write_text("".join(json.dumps(setup) + "\n" for setup in setups))
     print(f"{source.stem}: {time.perf_counter() - started:.0f} s, {ram_gib:.1f} GiB of RAM in the kernel")
 
 
@@ -115,3 +101,4 @@ if __name__ == "__main__":
         sys.exit(f"No source starts with {' or '.join(sys.argv[1:])}. There are: {list(names)}")
     for source in chosen:
         build(source)
+    advice_page.write()

@@ -1,11 +1,10 @@
 """How far predictions lie from the runs that others measured on real GPUs. The tests and the docs share this."""
 
-import json
 from collections.abc import Callable
 from typing import Any
 
 from vramlab import Report, Setup, estimate
-from vramlab._files import DATA
+from vramlab.published import published_runs
 
 Row = dict[str, Any]
 
@@ -13,8 +12,7 @@ _PREDICTS = {"allocated_bytes": "peak_bytes", "process_bytes": "process_bytes", 
 
 
 def published(*matches: str) -> list[Row]:
-    rows = map(json.loads, (DATA / "published-runs.jsonl").read_text(encoding="utf-8").splitlines())
-    return [row for row in rows if row["match"] in matches]
+    return [row for row in published_runs().values() if row["match"] in matches]
 
 
 def setup_of(row: Row) -> Setup:

@@ -8,7 +8,9 @@
 # cures, and not one says what the other 26 GB are.
 #
 # We will find out by training a real model, small enough for a laptop, and counting every byte. Run each cell with
-# **Shift+Enter**. No GPU is needed; if you have one, the course uses it.
+# **Shift+Enter**. No GPU is needed; if you have one, the course uses it. Each lesson runs on its own and has a lab,
+# and there is a [glossary](../docs/glossary.md). The short way through, the **★ path**, is the ★ sections of lessons
+# 00, 01, 03, 05, 06, 07, 08 and 12.
 
 # %%
 import torch
@@ -122,7 +124,8 @@ timelines({"full": full}, f"Training takes {full.peak_bytes / weights:.1f} times
 # tensors of that size at once.
 #
 # (The spike at the end of the backward pass is a quirk of small models. This one uses a single matrix both as its
-# head and to read tokens in, so two gradients and their sum exist for a moment.)
+# head and as its **embedding**, the table that turns tokens into vectors, so two gradients and their sum exist for a
+# moment.)
 #
 # The bands' colours mean the same in every figure of the course.
 #
@@ -255,6 +258,8 @@ advice(
 #
 # ## In your own run
 #
+# Most people train with transformers' `Trainer`, or with one of two libraries built on it: TRL and LLaMA-Factory.
+#
 # | | transformers (`TrainingArguments`) | TRL (`SFTConfig`) | LLaMA-Factory |
 # |---|---|---|---|
 # | Batch size | `per_device_train_batch_size`: **8** unless you set it | the same | the same |
@@ -279,7 +284,6 @@ advice(
 # 2. Activations and logits are paid **per token**, and the tokens in a step are batch size × length.
 # 3. A run dies at its **peak**. Find the largest band there before you pick a cure.
 #
-# **Try it.** One row of 512 tokens has as many tokens as 8 rows of 64. Predict its peak, then check with
-# `measure(lora.replace(seq_len=512))`.
+# **Lab:** [count a model's weights, and find what autograd saved](../labs/00_where_memory_goes_lab.ipynb)
 #
 # **Next:** [01 · What does precision buy?](01_precision.ipynb)

@@ -82,8 +82,7 @@ bars(short, "Loading in 16 bits halves the weights; autocast alone adds a copy o
 # a GPU every bar has a little grey too: CUDA's own workspace.)
 #
 # Look at the pink too: it is the same in all four bars. transformers computes the loss in fp32 whatever you choose,
-# so no dtype shrinks the logits. (A *chunked* loss, which makes them a few tokens at a time, does. TRL, a popular
-# training library, uses one by default from version 1.7.)
+# so no dtype shrinks the logits. Lesson 07 has the cure for those.
 #
 # ## Explain
 #
@@ -199,7 +198,6 @@ bars(big, "Llama-2-7B with checkpointing: the dtype that you load in decides the
 # A silent fp32 load doubles the forum's run. It still fits at 2,048 tokens, so this is a suspect and not yet the
 # culprit. (Where did the grey go? With checkpointing, autocast's copies exist for one layer at a time.)
 #
-#
 # In full fine-tuning, mixed precision leaves the 16 bytes a parameter as they were. Only the last bar halves them,
 # and it pays for that: bf16 rounds most small updates away.
 #
@@ -217,7 +215,7 @@ plain, mixed = short["fp32"].parts["weights"], short["fp32 + autocast"].parts["w
 advice(
     "bf16=True makes the model 16-bit.",
     mixed < plain,
-    f"The weights took {size(plain)} without autocast and {size(mixed)} with it (measured).",
+    f"The small model's weights took {size(plain)} without autocast and {size(mixed)} with it (measured).",
 )
 long_ratio = long["fp32 + autocast"].peak_bytes / long["fp32"].peak_bytes
 full_ratio = big["Full, fp32 + autocast"].peak_bytes / big["Full, fp32"].peak_bytes
@@ -265,7 +263,8 @@ advice(
 # 2. **Load frozen weights in 16 bits**, and keep what trains in fp32. Use bf16 if your card has it, otherwise fp16.
 # 3. The logits and some activations stay fp32, so no choice of precision halves everything.
 #
-# **Try it.** In `formula`, what would change if the adapters were 16-bit too? Check your answer with
-# `dry_run(long[half].setup.replace(trainable_dtype=half))`.
+# **Lab:** [find the silent fp32 in a script](../labs/01_precision_lab.ipynb)
 #
-# **Next:** [03 · Does LoRA rank matter?](03_lora_rank.ipynb)
+# **Next:** [02 · What does the optimizer cost?](02_optimizers.ipynb)
+#
+# On the ★ path, skip to [03 · Does LoRA rank matter?](03_lora_rank.ipynb)

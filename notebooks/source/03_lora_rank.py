@@ -3,7 +3,7 @@
 #
 # *About 30 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 15.*
 #
-# Someone fine-tunes a 32B Qwen model on one 80 GB card. Full fine-tuning, they are told, would take 256 GB, so they
+# Someone fine-tunes a 32B Qwen model on one 80 GB card. Training it in full is out of reach (lesson 02), so they
 # use LoRA with a small rank on only two matrices in each layer, and still see 60 to 70 GB in use. The replies tell
 # them to lower the rank some more.
 
@@ -183,9 +183,8 @@ bars(big, "Qwen2.5-32B: the frozen weights are nearly everything")
 # %% [markdown]
 # There are the "60 to 70 GB" (people say GB for the GiB that their monitor shows). The frozen weights alone take 61
 # GiB. At rank 8 the rest follows the length of the rows, and only a high rank on all targets adds much. No rank
-# shrinks the weights. For that you store them in 4 bits, as QLoRA does, or spread them over more cards (lesson 08).
-#
-# The "256 GB" for full fine-tuning assumes 8 bytes a parameter, all in bf16. In mixed precision it is twice that.
+# shrinks the weights. For that you store them in 4 bits, as QLoRA does (lesson 04), or spread them over more cards
+# (lesson 08).
 #
 # How high can the rank go, on all linear layers, before this card overflows? And for Llama-3-8B on an RTX 4090?
 
@@ -208,12 +207,12 @@ advice(
 advice(
     "Lower alpha to fit.",
     by_alpha[1] < by_alpha[256],
-    f"Alpha 1 and alpha 256 both had {by_alpha[1]:,} bytes of parameters (measured). It is one multiplier.",
+    f"With alpha 1 and with alpha 256, the small model had {by_alpha[1]:,} bytes of parameters (measured). It is one multiplier.",
 )
 advice(
     "Put LoRA only on q and v to save memory.",
     "depends",
-    f"On checkpointing. Without it, that saved {1 - q_and_v.peak_bytes / by_rank[8].peak_bytes:.0%} here (measured). "
+    f"On checkpointing. Without it, that saved {1 - q_and_v.peak_bytes / by_rank[8].peak_bytes:.0%} in the small model (measured). "
     f"With it, at 32B and rank 8, it saves {1 - rank_8 / all_targets:.0%} (estimated).",
 )
 
@@ -250,8 +249,8 @@ advice(
 # | Modules trained in full | `modules_to_save` | `additional_target` |
 #
 # Call `model.print_trainable_parameters()` and compare it with rank × `per_rank` for your model. If it is hundreds of
-# millions too high, the head or the **embedding** (the table that turns tokens into vectors) is being trained in
-# full. That last row of the table is the usual cause.
+# millions too high, the head or the embedding is being trained in full. That last row of the table is the usual
+# cause.
 #
 # ## ★ Key points
 #
@@ -259,7 +258,8 @@ advice(
 # 2. An adapter parameter costs 12 to 16 bytes, and at rank 8 or 16 there are too few to matter. Alpha costs nothing.
 # 3. If a low-rank run does not fit, look at the weights' dtype, the length and checkpointing, not at the rank.
 #
-# **Try it.** At a high enough rank the peak moves to the end of the backward pass, and the formula's 12 becomes 16.
-# Predict that rank, then search for it with `estimate(small.replace(lora_rank=...)).parts`.
+# **Lab:** [write a LoRA layer that equals peft's](../labs/03_lora_rank_lab.ipynb)
 #
-# **Next:** [05 · Is length really squared?](05_sequence_length.ipynb)
+# **Next:** [04 · What does QLoRA save?](04_qlora.ipynb)
+#
+# On the ★ path, skip to [05 · Is length really squared?](05_sequence_length.ipynb)

@@ -224,13 +224,13 @@ steep = peak(worst, seq_len=16384) / peak(worst, seq_len=8192)
 advice(
     "Twice the length takes twice (or four times) the memory.",
     "depends",
-    f"On which term rules. Doubling took {factor:.1f} times here (measured). At 7B it takes {mild:.1f} times with SDPA and "
+    f"On which term rules. Doubling took {factor:.1f} times in the small model (measured). At 7B it takes {mild:.1f} times with SDPA and "
     f"checkpointing, from 2,048 tokens, and {steep:.1f} times with neither, from 8,192 (estimated).",
 )
 advice(
     "The KV cache is the killer.",
     cache_bytes > layer_bytes / 2,
-    f"Left on, it was {cache_bytes / layer_bytes:.0%} of the size of what the layer saved (measured). It matters when generating.",
+    f"Left on, it was {cache_bytes / layer_bytes:.0%} of the size of what a layer of the small model saved (measured). It matters when generating.",
 )
 
 # %%
@@ -239,7 +239,7 @@ window, no_window = peak(mistral), peak(mistral, model="Mistral-7B-Instruct-v0.3
 advice(
     "A sliding window saves memory on long rows.",
     window < no_window,
-    f"At 8,192 tokens with SDPA: {size(window)} with the window and {size(no_window)} without (estimated). The activations "
+    f"Mistral-7B at 8,192 tokens with SDPA takes {size(window)} with the window and {size(no_window)} without (estimated). The activations "
     "stay, and the window has to be spelt out as a square table of which token may see which.",
 )
 whole, one_by_one, together = (
@@ -250,7 +250,7 @@ whole, one_by_one, together = (
 advice(
     "Cut long texts into chunks.",
     "depends",
-    f"On the batch. One row of 4,096 tokens takes {size(whole)}. Its four chunks take {size(one_by_one)} one at a time, and "
+    f"On the batch. At 7B, one row of 4,096 tokens takes {size(whole)}. Its four chunks take {size(one_by_one)} one at a time, and "
     f"{size(together)} as one batch (estimated, SDPA). Either way the model no longer sees across the cuts.",
 )
 
@@ -263,8 +263,8 @@ advice(
 # | TRL | `SFTConfig(max_length=2048)`; the default is 1,024 |
 # | LLaMA-Factory | `cutoff_len: 2048`, which is the default |
 #
-# These only cut rows short; they reserve nothing. Memory follows the longest row that really occurs, because the
-# others in its batch are **padded**, filled up to the same length. So look at your data, and at the suspects:
+# Memory follows the longest row that really occurs, because the others in its batch are **padded**, filled up to the
+# same length (lesson 10). So look at your data, and at the suspects:
 #
 # ```python
 # print("longest row:", max(len(row["input_ids"]) for row in trainer.train_dataset))
@@ -279,7 +279,6 @@ advice(
 #    activations.
 # 3. Without them, length is paid in activations and logits, and what counts is **batch size × length**.
 #
-# **Try it.** Use `formulas` to predict eager attention at 1,536 tokens, then measure it with
-# `sweep([small.replace(seq_len=1536, attention="eager")])[0]`.
+# **Lab:** [fit both terms on short runs, and predict a longer one](../labs/05_sequence_length_lab.ipynb)
 #
 # **Next:** [06 · What does flash attention change?](06_flash_attention.ipynb)

@@ -228,14 +228,14 @@ bars(big, "Qwen2.5-7B: SDPA already has the saving, and on long rows it is decis
 # %% [markdown]
 # The post does not name its LoRA targets; we took q and v. Whichever they are, the second and third bars are the
 # same. transformers uses SDPA by default, so the forum's run very likely *had* a flash kernel all along. (It also
-# reports only 60% of the card in use, well below these bars. Its rows were probably shorter than the 1,024 allowed.)
+# reports only 60% of the card in use, well below these bars. Lesson 09 follows up that clue.)
 #
 # On the long row even checkpointing cannot hide the scores: one layer's worth is too much.
 #
 # With checkpointing on, find the length at which eager and SDPA part ways. Then switch checkpointing off, choose SDPA
-# and tick "Padded rows": padding needs a mask, a square that every layer keeps. `flash_attention_2`, the `flash-attn`
-# package, needs none. (On a T4 or V100 the widget assumes that grouped keys are copied out. Choose `sdpa_math` to see
-# what a plain script gets there.)
+# and tick "Padded rows": rows of unequal length need a mask, a square that every layer keeps. `flash_attention_2`,
+# the `flash-attn` package, needs none. (On a T4 or V100 the widget assumes that grouped keys are copied out. Choose
+# `sdpa_math` to see what a plain script gets there.)
 
 # %%
 Explorer(presets, ["attention", "dtype", "seq_len", "batch_size", "checkpointing", "padded"])
@@ -265,9 +265,9 @@ def saved_by_fused(label):
 advice(
     "Flash attention saves 30% of the memory.",
     "depends",
-    f"On length and checkpointing. Against eager attention it saved {saving_checkpointed:.0%} here with checkpointing and "
-    f"{saving:.0%} without (measured); at 7B, {saved_by_fused('4 × 1,024'):.0%} in the forum's run and "
-    f"{saved_by_fused('12,288 checkpointed'):.0%} on the long row (estimated).",
+    f"On length and checkpointing. Against eager attention it saved {saving_checkpointed:.0%} in the small model with checkpointing and "
+    f"{saving:.0%} without (measured); at 7B, {saved_by_fused('4 × 1,024'):.0%} on 4 × 1,024 tokens without, and "
+    f"{saved_by_fused('12,288 checkpointed'):.0%} on one row of 12,288 with it (estimated).",
 )
 advice(
     "Attention is the bottleneck at 1,024 tokens.",
@@ -281,7 +281,7 @@ built_in, package = big["4 × 1,024, SDPA"], big["4 × 1,024, flash-attn"]
 advice(
     "You must build flash-attn.",
     package.peak_bytes < 0.99 * built_in.peak_bytes,
-    f"The forum's run takes {size(built_in.peak_bytes)} with PyTorch's own kernel and {size(package.peak_bytes)} with the "
+    f"Qwen2.5-7B on 4 × 1,024 tokens takes {size(built_in.peak_bytes)} with PyTorch's own kernel and {size(package.peak_bytes)} with the "
     "package (estimated). The package earns its keep on long rows that need a mask.",
 )
 older = estimate(
@@ -290,12 +290,13 @@ older = estimate(
 advice(
     "flash_attn: auto means flash attention.",
     "depends",
-    f"On the card. LLaMA-Factory's auto leaves the choice to transformers, which picks SDPA: a flash kernel on the A6000, but "
-    f"for this model on a V100 the math kernel, with {size(older.largest['attention'])} of scores at 4,096 tokens (estimated).",
+    f"On the card. LLaMA-Factory's auto leaves the choice to transformers, which picks SDPA: a flash kernel on an A6000, but "
+    f"for Qwen2.5-7B on a V100 the math kernel, with {size(older.largest['attention'])} of scores at 4,096 tokens (estimated).",
 )
 
 # %% [markdown]
-# So the fight was not worth it: whatever makes that step take three seconds, it is not attention.
+# So the fight was not worth it: whatever makes that step take three seconds, it is not attention. Lesson 09 closes
+# the case.
 #
 # ## In your own run
 #
@@ -342,7 +343,6 @@ advice(
 # 2. Its saving is **no fixed percentage**: near zero on short checkpointed rows, decisive on long ones.
 # 3. PyTorch has it built in, but falls back in silence. **Check which kernel ran.**
 #
-# **Try it.** Add `print(scores.shape)` after the loop in `blockwise_attention`. Set `block` to 16, then to 1,024.
-# What happens to that shape, to the result and to the FLOPs?
+# **Lab:** [write tiled attention under a memory cap](../labs/06_flash_attention_lab.ipynb)
 #
-# **Next:** [08 · What do ZeRO and offload move?](08_zero_and_offload.ipynb)
+# **Next:** [07 · What can you recompute?](07_recompute.ipynb)

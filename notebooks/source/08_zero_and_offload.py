@@ -111,9 +111,8 @@ bars({"One device": alone, **runs}, "DDP adds memory, ZeRO divides it, and offlo
 #
 # ZeRO about halves DDP's peak, partly by sharding and partly because its weights and gradients are 16-bit. Among the
 # stages, compare totals and not bands, since each peaks at a different moment. They look much alike, because two
-# ranks are few and every stage needs working copies of the largest tensor. Here that is the embedding, the table that
-# turns tokens into vectors, which is over half of these six layers' weights. Its copies even put stage 2 above stage
-# 1.
+# ranks are few and every stage needs working copies of the largest tensor. Here that is the embedding, which is over
+# half of these six layers' weights. Its copies even put stage 2 above stage 1.
 #
 # (On CPU ranks every buffer is really in the same RAM. The bytes are measured, and we read "device" or "host" from
 # the role that DeepSpeed gives each buffer.)
@@ -264,13 +263,12 @@ advice(
     "Two 32 GB cards make 64.",
     ddp.peak_bytes < single.peak_bytes,
     f"Llama-3-8B with LoRA at 4,096 tokens takes {size(single.peak_bytes)} on one card and {size(ddp.peak_bytes)} on each of "
-    f"two. Even ZeRO-3 leaves {size(sharded.peak_bytes)} on each (estimated): a row's activations and logits are never shared. "
-    "That length fits, but the poster allowed rows of 100,000 tokens, and each row must fit on one card.",
+    f"two. Even ZeRO-3 leaves {size(sharded.peak_bytes)} on each (estimated): a row's activations and logits are never shared.",
 )
 advice(
     "ZeRO-2 helps LoRA on one GPU.",
     with_zero.peak_bytes < without.peak_bytes,
-    f"{without.peak_bytes / MiB:.0f} MiB without it and {with_zero.peak_bytes / MiB:.0f} MiB with it ({with_zero.source}). "
+    f"The small model took {without.peak_bytes / MiB:.0f} MiB without it and {with_zero.peak_bytes / MiB:.0f} MiB with it ({with_zero.source}). "
     "It divides a small thing by one.",
 )
 offloaded = big["+ ZeRO-3, offload all"]
@@ -278,11 +276,14 @@ fetch_seconds = 2 * big["LoRA, 1 GPU"].parts["weights"] / (recipe.card.pcie_gb_p
 advice(
     "Offload is free.",
     offloaded.host_bytes < GiB,
-    f"Offloading the 32B model takes {size(offloaded.host_bytes)} of host RAM. Fetching its weights for the forward and the "
+    f"Offloading a 32B model takes {size(offloaded.host_bytes)} of host RAM. Fetching its weights for the forward and the "
     f"backward pass keeps PCIe, the card's slot, busy for at least {fetch_seconds:.0f} s a batch (estimated). An offloaded optimizer also runs on the CPU.",
 )
 
 # %% [markdown]
+# The first poster's run would fit at that length. But they allowed rows of 100,000 tokens, and each row must fit on
+# one card. Lesson 10 takes that up.
+#
 # ## In your own run
 #
 # DeepSpeed reads a JSON file. This one is stage 3 with both offloads; delete the lines that you do not need.
@@ -327,7 +328,8 @@ advice(
 #    never divides activations, and under LoRA only stage 3 has much to divide.
 # 3. Offload **moves** bytes to the host. You pay in RAM and in traffic.
 #
-# **Try it.** Use `formula` to predict what each of eight ranks holds under ZeRO-1 and ZeRO-3. Check with
-# `estimate(zero.replace(n_gpus=8, sharding="zero1")).between_steps`.
+# **Lab:** [shard Adam's state yourself, and choose a config for a budget](../labs/08_zero_and_offload_lab.ipynb)
 #
-# **Next:** take your own run to [the planner](planner.ipynb), before you rent the GPU.
+# **Next:** [09 · Is my run slow?](09_speed.ipynb)
+#
+# On the ★ path, skip to [12 · The clinic: can you make it fit?](12_the_clinic.ipynb)

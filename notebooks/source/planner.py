@@ -27,19 +27,14 @@ estimate(mine)
 # Each numbered line is enough on its own, and has no change to spare. Those that leave the training as it was come
 # first.
 #
-# Some levers have no lesson of their own:
+# Each lever has its lesson, and the [cheat sheet](../docs/cheat-sheet.md) has them all on one page. A few small ones
+# are easy to miss:
 #
 # | Lever | What it does |
 # |---|---|
-# | Accumulation (`grad_accumulation`) | Adds up the gradients of several small batches before each update. The result is that of one large batch |
-# | Loss: chunked | Makes the logits for a few hundred tokens at a time, so that they never all exist |
-# | Quantization | Stores frozen weights in 8 bits (`int8`) or 4 (`nf4`, which with LoRA is QLoRA) |
-# | Double quantization | Also shrinks the scale that `nf4` keeps for every 64 weights |
-# | Prepare for k-bit training | peft's function of that name, which turns all unquantized weights to fp32 |
 # | Also train (`modules_to_save`) | Trains the head or the embedding in full, beside the adapters |
 # | Train as (`trainable_dtype`) | The dtype of whatever trains |
 # | Layers kept, layers trained | Cuts the model to its first layers, to compare with a measurement; trains only its last ones |
-# | Optimizer | 8-bit AdamW keeps 2 bytes of state a parameter; Adafactor almost none; SGD none |
 # | Loop keeps the logits | Your loop holds the model's output during the backward pass, as `out = model(...)` does |
 
 # %%

@@ -1,7 +1,10 @@
 """The instruments that run a model's real code: `measure` with data, `dry_run` without."""
 
+from .cap import memory_cap
 from .fake import dry_run
 from .machine import this_gpu
 from .real import measure, sweep
+from .recorded import with_bitsandbytes
+from .tracing import trace_steps
 
-__all__ = ["dry_run", "measure", "sweep", "this_gpu"]
+__all__ = ["dry_run", "measure", "memory_cap", "sweep", "this_gpu", "trace_steps", "with_bitsandbytes"]

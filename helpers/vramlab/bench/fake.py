@@ -1,5 +1,7 @@
 """`dry_run`: the real training step, on tensors that have shapes but no data."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -41,7 +43,9 @@ def _with_time(report: Report) -> Report:
     return replace(report, step_seconds=timed.step_seconds, floor_seconds=timed.floor_seconds)
 
 
-def _run(setup: Setup, bar: Any) -> Report:
+@contextmanager
+def fake_training(setup: Setup) -> Iterator[tuple[Training, Meter]]:
+    """A model and optimizer without data, which can train inside this block, and a meter for them."""
     # peft cannot wrap a fake model, so the model is built on the meta device and made fake afterwards.
     with torch.device("meta"):
         model = empty_model(setup)
@@ -50,19 +54,23 @@ def _run(setup: Setup, bar: Any) -> Report:
         if setup.quantization:
             stand_ins.quantized_layers(model, setup)
         model = make_trainable(model, setup)
-    bar.update()
     with FakeTensorMode(allow_non_fake_inputs=True), stand_ins.installed(setup):
         _make_fake(model, setup)
-        training = _FakeTraining(model, setup, torch.device("cpu"))
-        training.warm_up()
         scratch = stand_ins.scratch_on_cuda if setup.gpu else unpacked_weight
         meter = Meter("cpu", setup.seq_len, model.config.vocab_size, scratch)
         meter.add(cublas_workspace(setup), "other")
+        yield _FakeTraining(model, setup, torch.device("cpu")), meter
+
+
+def _run(setup: Setup, bar: Any) -> Report:
+    with fake_training(setup) as (training, meter):
+        bar.update()
+        training.warm_up()
         training.metered_step(meter)
     timeline = thinned(meter.timeline()[0])
     # A fused CPU kernel stands for whichever fused kernel the card would take.
     kernel = attention_kernel(setup, meter.was_masked) if meter.kernel == "sdpa_flash_cpu" else meter.kernel or "eager"
-    notes = [*surprises(model, setup), *stand_ins.notes(setup)]
+    notes = [*surprises(training.model, setup), *stand_ins.notes(setup)]
     return predicted_report(setup, "dry run", timeline, training.trainable_parameters, kernel, notes)
 
 

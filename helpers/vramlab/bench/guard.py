@@ -10,7 +10,7 @@ from ..formulas import estimate
 from ..report import Report
 from ..settings import Setup, require_setup
 from ..units import BYTES, MiB
-from . import launch, machine
+from . import machine, recorded
 from .chatter import quiet
 from .fake import dry_run
 from .models import empty_model, make_trainable, weights_folder
@@ -42,7 +42,7 @@ def admit(setup: Setup) -> Path | None:
         )
     if setup.sharding == "fsdp":
         raise Unsupported("measure runs DDP and DeepSpeed's ZeRO. For FSDP use estimate, or measure 'zero3'.")
-    if setup.is_distributed and not launch.is_available():
+    if recorded.missing_library(setup):
         return None  # a recording answers, and needs neither room nor weights
     on_cuda = device_for(setup) == "cuda"
     if setup.attention == "flash_attention_2" and not (on_cuda and importlib.util.find_spec("flash_attn")):
@@ -52,8 +52,6 @@ def admit(setup: Setup) -> Path | None:
         )
     if setup.quantization and setup.uses_zero:
         raise Unsupported("measure does not run quantized weights under ZeRO. Use estimate, or drop one of them.")
-    if (setup.quantization or setup.optimizer.endswith("8bit")) and not importlib.util.find_spec("bitsandbytes"):
-        raise Unsupported("This setup needs bitsandbytes. Run `pip install bitsandbytes`, or use estimate(setup).")
 
     prediction = predict(setup if on_cuda else setup.replace(gpu=None))
     with quiet(), torch.device("meta"):

@@ -59,8 +59,9 @@ class Meter(TorchDispatchMode):
         self.was_masked = False  # whether that kernel was handed a mask
         self.on_host = False  # set while code runs that offload would run in the host's RAM
         self.exchanged = 0  # bytes handed to other ranks, counting an all-reduce's two rounds
+        self.live_bytes = 0
         self._live: dict[int, tuple[Block, weakref.ref[torch.UntypedStorage]]] = {}
-        self._log: list[tuple[str, Block, int]] = []  # phase, block, +1 or -1
+        self.log: list[tuple[str, Block, int]] = []  # phase, block, +1 or -1
         self._start = 0
 
     def label(self, tensors: Iterable[torch.Tensor], part: str) -> None:
@@ -72,17 +73,17 @@ class Meter(TorchDispatchMode):
 
     def add(self, n_bytes: int, part: str) -> None:
         """Count memory that has no tensor."""
-        self._log.append((self.phase, Block(n_bytes, part), +1))
+        self.log.append((self.phase, Block(n_bytes, part), +1))
 
     def start(self) -> None:
         """The timeline begins here, with whatever is alive."""
-        self._start, self.kernel, self.exchanged = len(self._log), None, 0
+        self._start, self.kernel, self.exchanged = len(self.log), None, 0
 
     def timeline(self) -> tuple[list[Moment], int]:
         """The live bytes after each allocation since `start`, and the most that the host held."""
         live = dict.fromkeys((*PARTS, HOST), 0)
         moments, host = [], 0
-        log = list(self._log)  # a copy: memory may be freed while we read
+        log = list(self.log)  # a copy: memory may be freed while we read
         for index, (phase, block, sign) in enumerate(log):
             live[block.part] += sign * block.n_bytes
             if index >= self._start and (sign > 0 or index == len(log) - 1):
@@ -106,7 +107,7 @@ class Meter(TorchDispatchMode):
                 self._track(tensor, self._part(name, tensor, args))
         if n_bytes := self.scratch(name, args):
             block = Block(n_bytes, "attention" if "softmax" in name else "other")
-            self._log += [(self.phase, block, +1), (self.phase, block, -1)]
+            self.log += [(self.phase, block, +1), (self.phase, block, -1)]
         return result
 
     def _part(self, operator: str, tensor: torch.Tensor, args: tuple[Any, ...]) -> str:
@@ -151,8 +152,10 @@ class Meter(TorchDispatchMode):
 
         def freed(_: object) -> None:
             del self._live[key]
-            self._log.append((self.phase, block, -1))
+            self.live_bytes -= block.n_bytes
+            self.log.append((self.phase, block, -1))
 
         self._live[key] = (block, weakref.ref(storage, freed))
-        self._log.append((self.phase, block, +1))
+        self.live_bytes += block.n_bytes
+        self.log.append((self.phase, block, +1))
         return block

@@ -26,9 +26,11 @@ def measure(setup: Setup, *, timed: bool = True) -> Report:
     The time comes from a further step with the meter off. `timed=False` skips that step.
     """
     folder = admit(setup)
+    if recorded.missing_library(setup):
+        return recorded.find(setup)
     if setup.is_distributed:
         with progress_bar("Starting the ranks and measuring", total=1) as bar:
-            return _on_ranks([(setup, folder)], timed, bar.update)[0]
+            return launch.run([(setup, folder)], device_for(setup), timed, bar.update)[0]
     with progress_bar(f"Measuring {model_label(setup.model)}", total=3 + timed) as bar:
         return _in_this_process(setup, folder, timed, bar.update)
 
@@ -42,17 +44,20 @@ def sweep(setups: Iterable[Setup], *, timed: bool = False) -> list[Report]:
         for setup in dict.fromkeys(setups):
             try:
                 folder = admit(setup)
-                if setup.is_distributed:  # starting ranks is slow, so these share a launch
+                if recorded.missing_library(setup):
+                    reports[setup] = recorded.find(setup)
+                elif setup.is_distributed:  # starting ranks is slow, so these share a launch
                     launches.setdefault((setup.n_gpus, device_for(setup) == "cuda"), []).append((setup, folder))
                     continue
-                reports[setup] = _in_this_process(setup, folder, timed, lambda: None)
+                else:
+                    reports[setup] = _in_this_process(setup, folder, timed, lambda: None)
             except (TooBig, OutOfMemory) as error:
                 reports[setup] = _did_not_fit(setup, error)
             bar.update()
         for jobs in launches.values():
             while jobs:
                 try:
-                    done = _on_ranks(jobs, timed, bar.update)
+                    done = launch.run(jobs, device_for(jobs[0][0]), timed, bar.update)
                 except launch.RanksOutOfMemory as error:
                     done = [*error.finished, _did_not_fit(jobs[len(error.finished)][0], error)]
                 reports.update((setup, report) for (setup, _), report in zip(jobs, done, strict=False))
@@ -64,12 +69,6 @@ def _did_not_fit(setup: Setup, error: Exception) -> Report:
     prediction = predict(setup)
     print(f"One run did not fit, so its point is not measured but {prediction.source}. {error}", file=sys.stderr)
     return replace(prediction, verdict="oom", warnings=(str(error), *prediction.warnings))
-
-
-def _on_ranks(jobs: list[tuple[Setup, Path | None]], timed: bool, advance: Callable[[], object]) -> list[Report]:
-    if not launch.is_available():
-        return [recorded.find(setup) for setup, _ in jobs]
-    return launch.run(jobs, device_for(jobs[0][0]), timed, advance)
 
 
 def _in_this_process(setup: Setup, folder: Path | None, timed: bool, advance: Callable[[], object]) -> Report:

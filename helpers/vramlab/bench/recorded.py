@@ -1,25 +1,66 @@
-"""Distributed measurements made earlier, for machines that cannot run DeepSpeed."""
+"""The lessons' measurements as they were made earlier, for machines without DeepSpeed or bitsandbytes."""
 
+import importlib.util
 import json
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from .._files import DATA
 from ..catalog import hub_id
 from ..errors import Unsupported
 from ..report import Report
 from ..settings import Setup
+from . import launch
 
-RECORDINGS = DATA / "recorded-zero.json"
+RECORDINGS = DATA / "recordings"  # one file a lesson, written when the lesson is built
+fresh_values: dict[str, Any] = {}  # what `with_bitsandbytes` has measured in this process
+
+_HOW_TO_GET = {
+    "DeepSpeed": "on Linux (`pip install deepspeed==0.20.3`)",
+    "bitsandbytes": "(`pip install bitsandbytes`)",
+}
+
+
+def libraries_for(setup: Setup) -> list[str]:
+    """The optional libraries that measuring this setup takes."""
+    takes = {"DeepSpeed": setup.is_distributed, "bitsandbytes": setup.quantization or setup.optimizer.endswith("8bit")}
+    return [library for library, is_needed in takes.items() if is_needed]
+
+
+def missing_library(setup: Setup) -> str | None:
+    return next((library for library in libraries_for(setup) if not _is_installed(library)), None)
 
 
 def find(setup: Setup) -> Report:
-    stored = json.loads(RECORDINGS.read_text(encoding="utf-8"))
-    wanted = setup.replace(gpu=None, model=hub_id(setup.model))
-    for report in map(Report.from_dict, stored["reports"]):
-        if report.setup == wanted:
-            note = f"DeepSpeed is not available here, so this is a recording: {stored['recorded_with']}."
-            return replace(report, setup=setup, source="recorded", warnings=(note, *report.warnings))
+    # A T4's lessons ask for fp16 where the recordings have bf16, which takes the same bytes.
+    in_bf16 = {name: "bf16" for name in ("dtype", "autocast") if setup.gpu and getattr(setup, name) == "fp16"}
+    library, wanted = str(missing_library(setup)), setup.replace(gpu=None, model=hub_id(setup.model), **in_bf16)
+    for lesson in _recordings():
+        for report in map(Report.from_dict, lesson["reports"]):
+            if report.setup == wanted:
+                note = f"{library} is not available here, so this is a recording: {lesson['recorded_with']}."
+                return replace(report, setup=setup, source="recorded", warnings=(note, *report.warnings))
     raise Unsupported(
-        "Measuring n_gpus, sharding or offload needs DeepSpeed, on Linux (`pip install deepspeed==0.20.3`). "
-        "Recordings exist only for the setups in lesson 08, as written. estimate(setup) works everywhere."
+        f"Measuring this setup needs {library} {_HOW_TO_GET[library]}. Recordings exist only for the lessons' "
+        "setups, as written. estimate(setup) works everywhere."
     )
+
+
+def with_bitsandbytes(work: Callable[[], Any]) -> tuple[Any, str]:
+    """`work()` and "measured". Without bitsandbytes, what the lesson's function of that name gave, and "recorded"."""
+    if _is_installed("bitsandbytes"):
+        fresh_values[work.__name__] = work()
+        return fresh_values[work.__name__], "measured"
+    for lesson in _recordings():
+        if work.__name__ in lesson["values"]:
+            return lesson["values"][work.__name__], "recorded"
+    raise Unsupported(f"{work.__name__} needs bitsandbytes {_HOW_TO_GET['bitsandbytes']}, and has no recording.")
+
+
+def _is_installed(library: str) -> bool:
+    return launch.is_available() if library == "DeepSpeed" else importlib.util.find_spec(library) is not None
+
+
+def _recordings() -> list[dict[str, Any]]:
+    return [json.loads(path.read_text(encoding="utf-8")) for path in sorted(RECORDINGS.glob("*.json"))]

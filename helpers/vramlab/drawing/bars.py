@@ -11,9 +11,8 @@ from ..errors import SetupError
 from ..report import PARTS, Report
 from ..settings import Setup
 from ..units import size
-from .style import COLOURS, INK, Picture, finish, in_unit, legend_above, new_axes, sources, unit_for
+from .style import COLOURS, HATCHED, INK, Picture, finish, in_unit, legend_above, new_axes, room_for, sources, unit_for
 
-_SLACK: dict[str, Any] = {"facecolor": "white", "edgecolor": "#888888", "hatch": "////", "linewidth": 0.5}
 _VERDICTS = {"fits": "fits", "tight": "tight", "oom": "out of memory"}
 
 
@@ -52,10 +51,9 @@ def bars(
     longest = max(*ends, card.capacity_bytes if card else 0, *(formula or {}).values())
     unit, unit_name = unit_for(longest)
 
-    label_width = max(len(line) for label in reports for line in [*label.splitlines(), ""])
     source = f"{sources(reports.values())} {note}"
     left, right = (
-        min(3.2, 0.3 + 0.078 * label_width),
+        room_for(reports),
         1.9 if any(r.host_bytes for r in reports.values()) else 1.35,
     )
     axes = new_axes(title, source, 0.3 + 0.5 * len(rows), left, right, above=0.5 if card else 0.3)
@@ -65,12 +63,12 @@ def bars(
         remarks.append(_remarks(report, in_unit(total, unit), with_verdict=bool(card)))
         axes.text(1.02, row, "\n".join(remarks[-1]), transform=axes.get_yaxis_transform(), va="center", size=9.5)
         if end > total:
-            axes.barh(row, (end - total) / unit, 0.62, left=total / unit, **_SLACK)
+            axes.barh(row, (end - total) / unit, 0.62, left=total / unit, **HATCHED)
     if card:
-        legend.append(Patch(label="overhead", **_SLACK))
+        legend.append(Patch(label="overhead", **HATCHED))
         _limit(axes, card.capacity_bytes / unit, f"{card.name}: {size(card.capacity_bytes)}", longest / unit)
     if formula:
-        marked = [(formula[label] / unit, row) for row, label in enumerate(reports) if label in formula]
+        marked = [(formula[label] / unit, row - 0.31) for row, label in enumerate(reports) if label in formula]
         style: dict[str, Any] = {
             "color": INK,
             "markeredgecolor": "white",

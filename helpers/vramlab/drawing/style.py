@@ -26,6 +26,7 @@ COLOURS = {
     "other": "#BBBBBB",
 }
 INK, FAINT = "#222222", "#666666"
+HATCHED: dict[str, Any] = {"facecolor": "white", "edgecolor": "#888888", "hatch": "////", "linewidth": 0.5}  # no tensor
 WIDTH = 8.6  # inches
 _DOTS_AN_INCH, _PIXELS_AN_INCH = 140, 96  # drawn finer than it is shown, for sharp text
 
@@ -66,6 +67,11 @@ def new_axes(title: str, source: str, height: float, left: float, right: float, 
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(labelsize=9.5)
     return axes
+
+
+def room_for(labels: Iterable[str]) -> float:
+    """The left margin, in inches, that these row labels need."""
+    return min(3.2, 0.3 + 0.078 * max(len(line) for label in labels for line in [*label.splitlines(), ""]))
 
 
 def finish(axes: Axes, alt: str) -> Picture:

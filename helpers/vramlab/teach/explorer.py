@@ -8,7 +8,7 @@ import ipywidgets as widgets
 from ..drawing.bars import bars, row_label
 from ..errors import VramLabError
 from ..formulas import estimate
-from ..report import standing
+from ..report import Report, standing
 from ..settings import Setup
 from .controls import Controls, look
 
@@ -24,8 +24,9 @@ class Explorer(widgets.VBox):
         self.preset_menu = widgets.Dropdown(options=[*presets, _OWN], description="Start from", **look(690))
         self.preset_menu.observe(self._preset_chosen, "value")
         self.view = widgets.HTML()
-        wrapped = widgets.Box(list(self.controls.values()), layout={"flex_flow": "row wrap", "max_width": "720px"})
-        super().__init__([self.preset_menu, wrapped, self.view])
+        wrapped = {"flex_flow": "row wrap", "max_width": "720px"}
+        self.control_box = widgets.Box(list(self.controls.values()), layout=wrapped)
+        super().__init__([self.preset_menu, self.control_box, self.view])
         self._redraw()
 
     @property
@@ -47,12 +48,13 @@ class Explorer(widgets.VBox):
 
     def _redraw(self) -> None:
         try:
-            report = estimate(self.setup)
+            self.view.value = self._picture(estimate(self.setup))
         except VramLabError as error:
             self.view.value = not_possible(error)
-            return
+
+    def _picture(self, report: Report) -> str:
         note = " ".join([f"Attention kernel: {report.kernel}.", *report.warnings])
-        self.view.value = bars({row_label(report.setup): report}, standing(report), note=note).as_html()
+        return bars({row_label(report.setup): report}, standing(report), note=note).as_html()
 
 
 def not_possible(error: VramLabError) -> str:

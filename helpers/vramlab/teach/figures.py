@@ -132,7 +132,10 @@ def curves(
     if card:
         name = f"{card.name}: {size(card.capacity_bytes)}"
         axes.axhline(card.capacity_bytes / unit, color=INK, linestyle="--", linewidth=1.3)
-        axes.text(1, card.capacity_bytes / unit * 1.02, name, transform=axes.get_yaxis_transform(), ha="right")
+        # The label goes on the side where no line runs through it.
+        is_crowded = any(1 < r.peak_bytes / card.capacity_bytes < 1.3 for rs in series.values() for r in rs[-1:])
+        place, side = (0.01, "left") if is_crowded else (1, "right")
+        axes.text(place, card.capacity_bytes / unit * 1.02, name, transform=axes.get_yaxis_transform(), ha=side)
     axes.set(xlabel=_AXIS_NAMES.get(x, x), ylabel=f"Peak memory per device ({unit_name})", ylim=(0, top / unit))
     axes.set_xlim(left=0)
     values = sorted({getattr(report.setup, x) for report in everything})

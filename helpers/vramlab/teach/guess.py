@@ -27,7 +27,7 @@ class Guess(widgets.VBox):
         print(f"{source.capitalize()}: {self._with_unit(f'{answer:,.{digits}f}')}")
 
     def _with_unit(self, number: str) -> str:
-        return f"{number}{'' if self.unit.startswith('%') else ' '}{self.unit}"
+        return f"{number}{'' if self.unit.startswith('%') else ' '}{self.unit}".rstrip()
 
     def __repr__(self) -> str:
         return f"[Slider] {self.question}"

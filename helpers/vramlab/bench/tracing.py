@@ -1,0 +1,57 @@
+"""`trace_steps`: every request for memory that a few training steps make, in order."""
+
+from collections.abc import Sequence
+
+import torch
+
+from ..errors import SetupError, Unsupported
+from ..formulas.replay import Request, Trace
+from ..settings import Setup
+from . import recorded
+from .chatter import progress_bar, quiet
+from .fake import fake_training
+from .guard import admit
+from .meter import Meter
+from .models import make_trainable, real_model
+from .run import release_memory
+from .step import Training, unpacked_weight
+
+
+def trace_steps(setup: Setup, lengths: Sequence[int], dry: bool = False) -> Trace:
+    """Train one step at each of these lengths, for real or, with `dry`, on tensors without data."""
+    if not lengths:
+        raise SetupError("There is no step to trace. Give at least one length, as in lengths=[512].")
+    if setup.is_distributed or recorded.missing_library(setup):
+        raise Unsupported("trace_steps covers one device, and needs bitsandbytes for 4-bit or 8-bit settings.")
+    if dry:
+        with quiet(), fake_training(setup) as (training, meter):
+            return Trace(_steps(training, meter, lengths), "dry run", str(setup.gpu or "CPU"))
+    folder, device = admit(setup.replace(seq_len=max(lengths))), torch.device("cuda" if setup.gpu else "cpu")
+    release_memory()
+    others = torch.cuda.memory_reserved() if setup.gpu else 0  # what the notebook's own tensors hold
+    try:
+        with quiet(), torch.enable_grad():
+            training = Training(make_trainable(real_model(setup, folder, device), setup), setup, device)
+            if setup.gpu:
+                torch.cuda.reset_peak_memory_stats()
+            steps = _steps(training, Meter(device.type, 0, training.model.config.vocab_size, unpacked_weight), lengths)
+        del training
+        reserved = torch.cuda.max_memory_reserved() - others if setup.gpu else None
+        return Trace(steps, "measured", str(setup.gpu or "CPU"), reserved)
+    finally:
+        release_memory()
+
+
+def _steps(training: Training, meter: Meter, lengths: Sequence[int]) -> tuple[tuple[Request, ...], ...]:
+    ends = []
+    with progress_bar("Tracing", total=len(lengths)) as bar:
+        for length in lengths:
+            training.setup, meter.seq_len = training.setup.replace(seq_len=length), length
+            training.metered_step(meter)
+            ends.append(len(meter.log))
+            bar.update()
+    training.label(meter)  # the optimizer's state may be as new as the last step
+    return tuple(
+        tuple(Request(id(b), sign * b.n_bytes, b.part) for _, b, sign in meter.log[start:end] if b.n_bytes)
+        for start, end in zip([0, *ends], ends, strict=False)
+    )

@@ -1,0 +1,101 @@
+"""A map of the allocator's memory: its segments end to end, with what is in each block."""
+
+import html
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import ipywidgets as widgets
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from ..drawing.style import COLOURS, HATCHED, INK, Picture, finish, in_unit, legend_above, new_axes, room_for, unit_for
+from ..formulas.replay import Layout, Replay, Trace, replay
+from ..units import GiB, size
+from .controls import look
+
+_SETTINGS: dict[str, dict[str, Any]] = {
+    "default": {},
+    **{f"max_split_size_mb:{n}": {"max_split_size_mb": n} for n in (32, 64, 128, 512)},
+    "expandable_segments:True": {"expandable_segments": True},
+    "empty_cache() after each step": {"empty_cache": True},
+}
+
+
+def segments(replays: Mapping[str, Replay], title: str) -> Picture:
+    """One strip a replay, as it stood at its peak or its failure. Most of the weights are left off, at the left."""
+    first = next(iter(replays.values()))
+    strips = {label: _weights_first(one.layout) for label, one in replays.items()}
+    cap = first.capacity if math.isfinite(first.capacity) else 0
+    ends = [one.allocated + sum(one.holes) + (one.tried or 0) for one in replays.values()]
+    weights = sum(n_bytes for segment in first.layout for n_bytes, part in segment if part == "weights")
+    start, end = 0.95 * weights if weights > max(ends) / 2 else 0, 1.005 * max(*ends, cap)
+    unit, unit_name = unit_for(end)
+    source = f"Source: a model of PyTorch's allocator, replaying requests ({first.trace.source}, {first.trace.device})."
+    left = room_for(replays)
+    axes = new_axes(title, source, 0.25 + 0.7 * len(replays), left, right=1.5, above=0.5 if cap else 0.3)
+    shown, described = set(), []
+    for row, ((label, one), layout) in enumerate(zip(replays.items(), strips.values(), strict=True)):
+        at, borders, spans = 0, [], dict[str | None, list[tuple[float, float]]]()
+        for segment in layout:
+            for n_bytes, part in segment:
+                spans.setdefault(part, []).append((at / unit, n_bytes / unit))
+                at += n_bytes
+            borders += [at / unit] * any(part != "weights" and n > (end - start) / 400 for n, part in segment)
+        for part, blocks in spans.items():
+            style = {"facecolor": COLOURS[part], "antialiased": False} if part else {**HATCHED, "linewidth": 0}
+            axes.broken_barh(blocks, (row - 0.3, 0.6), **style)
+        axes.vlines(borders, row - 0.36, row + 0.36, color=INK, linewidth=0.7)
+        shown |= {part for part, blocks in spans.items() if sum(w for _, w in blocks) * unit > (end - start) / 300}
+        remark = [f"allocated {in_unit(one.allocated, unit)}", f"holes {in_unit(sum(one.holes), unit)}"]
+        if one.tried:
+            axes.barh(row, one.tried / unit, 0.3, at / unit, facecolor="none", edgecolor=INK, linestyle=":", lw=1.3)
+            remark.append(f"failed on {in_unit(one.tried, unit)}")
+        axes.text(1.02, row, "\n".join(remark), transform=axes.get_yaxis_transform(), va="center", size=9)
+        described.append(f"{label}: {', '.join(remark)}".replace("\n", " "))
+    if cap:
+        axes.axvline(cap / unit, color=INK, linestyle="--", linewidth=1.3)
+        axes.text(cap / unit, 1.01, f"room: {size(cap)}", transform=axes.get_xaxis_transform(), ha="center", size=9.5)
+    axes.set_yticks(range(len(replays)), list(replays), parse_math=False)
+    name = f"Reserved memory, segment after segment ({unit_name}{'; the axis starts inside the weights' * bool(start)})"
+    axes.set(xlabel=name, xlim=(start / unit, end / unit), ylim=(len(replays) - 0.5, -0.5))
+    axes.tick_params(axis="y", length=0)
+    entries: list[Any] = [Patch(color=colour, label=part) for part, colour in COLOURS.items() if part in shown]
+    entries += [
+        Patch(label="hole", **HATCHED),
+        Line2D([], [], color=INK, marker="|", ls="", ms=10, label="segment's end"),
+    ]
+    if any(one.tried for one in replays.values()):
+        entries.append(Patch(facecolor="none", edgecolor=INK, linestyle=":", label="failed request"))
+    legend_above(axes, entries, raised=0.2 * bool(cap))
+    return finish(axes, f"{title}. {'; '.join(described)}. {source}")
+
+
+def _weights_first(layout: Layout) -> Layout:
+    return sorted(layout, key=lambda segment: not any(part == "weights" for _, part in segment))
+
+
+class AllocatorView(widgets.VBox):
+    """Replay `trace` with a chosen setting, in a chosen amount of room."""
+
+    def __init__(self, trace: Trace, capacity: float) -> None:
+        self.trace = trace
+        rooms = sorted({capacity, *(trace.peak_bytes * (0.98 + 0.01 * n) for n in range(20))})
+        options = [(f"{room / GiB:.2f} GiB", room) for room in rooms]
+        self.room = widgets.SelectionSlider(
+            options=options, value=capacity, description="Room", continuous_update=False, **look(400)
+        )
+        self.setting = widgets.Dropdown(options=list(_SETTINGS), description="Setting", **look())
+        self.view = widgets.HTML()
+        super().__init__([widgets.HBox([self.setting, self.room]), self.view])
+        for control in (self.room, self.setting):
+            control.observe(lambda _: self._redraw(), "value")
+        self._redraw()
+
+    def __repr__(self) -> str:
+        return "[Widget] Run this notebook to move the controls."
+
+    def _redraw(self) -> None:
+        outcome = replay(self.trace, self.room.value, **_SETTINGS[self.setting.value])
+        title = f"Out of memory in step {outcome.failed_step}" if outcome.failed else "It runs"
+        self.view.value = f"{segments({'your choice': outcome}, title).as_html()}<p>{html.escape(repr(outcome))}</p>"

@@ -1,0 +1,250 @@
+# %% [markdown]
+# # 02 · What does the optimizer cost?
+#
+# *About 30 minutes.*
+#
+# Someone wants to fine-tune a 32B Qwen model on one 80 GB card. They are told that training it in full takes 256 GB,
+# so they fall back on LoRA, and that is tight too. A reply has a cure for both: "switch to an 8-bit optimizer".
+
+# %%
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.optimization import Adafactor
+
+from vramlab import GiB, MiB, Setup, estimate, model_shape, size, sweep, this_gpu
+from vramlab.bench import with_bitsandbytes
+from vramlab.teach import Explorer, Guess, advice, bars, quiet_libraries
+from vramlab.teach.materials import passages
+
+quiet_libraries()
+MODEL = "HuggingFaceTB/SmolLM2-135M"
+device = "cuda" if this_gpu() else "cpu"
+print("Measuring on:", this_gpu() or "CPU")
+
+# %% [markdown]
+# ## Guess
+#
+# In lesson 00 the largest band of full fine-tuning was the optimizer's state: AdamW's two moments, 8 of the 16 bytes
+# a parameter. **8-bit AdamW**, from the bitsandbytes library, rounds each moment to one byte, so its state is a
+# quarter of the size. Call the peak of a full fine-tuning step with AdamW 100%.
+
+# %%
+guess = Guess("What is the peak with 8-bit AdamW?", 10, 110, "% of AdamW's", step=5)
+guess
+
+# %% [markdown]
+# ## Measure
+#
+# Two more optimizers are on offer.
+#
+# - **SGD** (stochastic gradient descent) just moves each weight against its gradient. With **momentum** it keeps one
+#   running average of the gradient.
+# - **Adafactor** drops Adam's first moment, and keeps the second only as one number for each row of a matrix and one
+#   for each column.
+#
+# An optimizer creates its state in its first update. So we give each one a matrix of the size of the model's, make
+# one update, and weigh what it kept.
+
+
+# %%
+def state_per_parameter(make_optimizer):
+    matrix = torch.nn.Parameter(torch.randn(1536, 576, device=device))
+    matrix.grad = torch.randn_like(matrix)
+    optimizer = make_optimizer([matrix])
+    optimizer.step()
+    return sum(v.nbytes for v in optimizer.state[matrix].values() if torch.is_tensor(v)) / matrix.numel()
+
+
+def adamw_8bit():
+    import bitsandbytes
+
+    return state_per_parameter(bitsandbytes.optim.AdamW8bit)
+
+
+eight_bit, source = with_bitsandbytes(adamw_8bit)  # a recording, where that library is missing
+state = {
+    "AdamW": state_per_parameter(torch.optim.AdamW),
+    "SGD with momentum": state_per_parameter(lambda p: torch.optim.SGD(p, momentum=0.9)),
+    "8-bit AdamW": eight_bit,
+    "Adafactor": state_per_parameter(Adafactor),
+    "SGD": state_per_parameter(torch.optim.SGD),
+}
+for name, n_bytes in state.items():
+    print(f"{name:18} {n_bytes:.2f} bytes a parameter ({source if '8-bit' in name else 'measured'})")
+
+# %% [markdown]
+# The 8-bit state is a little over 2 bytes because every block of 256 numbers also keeps a scale, which says how large
+# they are.
+#
+# Now whole steps of full fine-tuning, in fp32, on the first twelve layers.
+
+# %%
+small = Setup(model=MODEL, gpu=this_gpu(), layers=12, method="full", seq_len=128)
+kinds = {"AdamW": "adamw_fused", "8-bit AdamW": "adamw_8bit", "Adafactor": "adafactor", "SGD": "sgd"}
+full = dict(zip(kinds, sweep(small.replace(optimizer=kind) for kind in kinds.values()), strict=True))
+
+ratio = full["8-bit AdamW"].peak_bytes / full["AdamW"].peak_bytes
+guess.reveal(100 * ratio, full["8-bit AdamW"].source)
+bars(full, "Even an optimizer with no state leaves over half of the peak")
+
+# %% [markdown]
+# A quarter of the state is not a quarter of the memory. The weights and the gradients are as large as ever, and
+# plain SGD, which keeps nothing, shows the limit of what any optimizer can save. (The gradients are wider than the
+# weights because the peak is lesson 00's spike, at the end of the backward pass.)
+#
+# Adafactor peaks a moment later, and has a grey band. It keeps almost nothing *between* updates, but *during* one it
+# makes temporary tensors as large as the matrix that it is working on. So an optimizer has two costs.
+#
+# ## Explain
+#
+# The first cost is simple. Between steps the gradients are freed, and what stays is 4 bytes a weight plus the state
+# that we weighed above.
+
+# %%
+parameters = model_shape(MODEL, layers=12).parameters
+predicted = {name: parameters * (4 + state[name]) for name in full}
+
+for name, run in full.items():
+    held = sum(run.between_steps.values())
+    print(f"{name:12} {run.source} {held / MiB:4.0f} MiB, formula {predicted[name] / MiB:4.0f} MiB")
+bars(full, "Between steps, one matrix predicts the whole model", formula=predicted, between_steps=True)
+
+# %% [markdown]
+# The second cost, the temporaries, has a trap in it. On a GPU, a plain `torch.optim.AdamW(...)` updates all the
+# matrices at once, and makes one temporary as large as all of them together. The **fused** kind, `fused=True`, does
+# the same arithmetic in place. A CPU takes the matrices in turn and never shows this, so we ask the formulas:
+
+# %%
+seven = Setup(model="Llama-2-7B", gpu="H200", method="full", autocast="bf16", checkpointing=True)
+for kind in ("adamw", "adamw_fused"):
+    report = estimate(seven.replace(optimizer=kind))
+    each = report.peak_bytes / report.trainable_parameters
+    print(f"{kind:12} peaks at {each:.1f} bytes a parameter, in the {report.peak_phase} phase (estimated)")
+
+# %% [markdown]
+# transformers' `Trainer` uses the fused kind. In a loop of your own, that one argument is worth 4 bytes a parameter.
+#
+# ### The price: what the state is for
+#
+# If SGD is free, why does everyone pay for Adam? Let's take one gradient on real text, and see how far each optimizer
+# would move each of the model's matrices, at the same learning rate.
+
+# %%
+model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).to(device)
+tokens = AutoTokenizer.from_pretrained(MODEL)(passages()[3], return_tensors="pt").input_ids.to(device)
+model(tokens, labels=tokens).loss.backward()
+
+
+def typical_move(matrix, make_optimizer):
+    moved = torch.zeros_like(matrix)  # starts at zero, so afterwards it holds the update alone
+    moved.grad = matrix.grad
+    make_optimizer([moved], lr=1e-5).step()
+    return moved.abs().mean().item()
+
+
+for optimizer in (torch.optim.SGD, torch.optim.AdamW):
+    moves = [typical_move(p, optimizer) for p in model.model.layers.parameters() if p.ndim == 2]
+    print(
+        f"{optimizer.__name__:5}: the fastest matrix moves {max(moves) / min(moves):.1f} times as far as the slowest"
+    )
+
+del model
+
+# %% [markdown]
+# Gradients differ hugely from one matrix to the next, so no single learning rate suits SGD: it is too timid for some
+# matrices or too bold for others. Adam divides each gradient by its own usual size, which is what the second moment
+# remembers, and so every weight moves at about the same pace.
+#
+# 8-bit AdamW keeps that memory, rounded. Adafactor keeps a summary of it. SGD gives it up. How much each costs in
+# final quality depends on the task, and one step cannot tell us.
+#
+# ### Paging
+#
+# You will also see `paged_adamw_8bit`. Its state is the same size, but lies in memory that the GPU's driver may move
+# out to the computer's own RAM when the card is full, and fetch back for the update. That can carry a run over a
+# brief spike, at a cost in time. PyTorch's counters do not see paged memory, so it *looks* like a saving even when
+# nothing has moved. This course counts it as on the card.
+#
+# ## Scale up
+#
+# That spike made the small model understate the saving. At 7B the bands are plain: 4 bytes of weight and 4 of
+# gradient, plus the state. The last two bars are LoRA.
+
+# %%
+seven = seven.replace(gpu="A100-80GB", seq_len=2048, optimizer="adamw_fused")
+lora = seven.replace(method="lora", dtype="bf16")
+presets = {f"Full, {name}": seven.replace(optimizer=kind) for name, kind in kinds.items()}
+presets |= {"LoRA, AdamW": lora, "LoRA, SGD": lora.replace(optimizer="sgd")}
+
+big = {name: estimate(setup) for name, setup in presets.items()}
+bars(big, "Llama-2-7B: the optimizer decides a full fine-tune, and does not matter to LoRA")
+
+# %% [markdown]
+# Under LoRA only the adapters have a state, and you cannot see it.
+#
+# Start from "Full, 8-bit AdamW" and choose Llama-3-8B. Does it still fit? Then find any optimizer and dtype with
+# which Qwen2.5-32B trains in full on one card.
+
+# %%
+Explorer(presets, ["optimizer", "method", "dtype", "autocast", "seq_len"])
+
+# %% [markdown]
+# ## Check the advice
+
+# %%
+qwen = seven.replace(model="Qwen2.5-32B", seq_len=512)
+usual, pure = estimate(qwen), estimate(qwen.replace(dtype="bf16"))
+leanest = estimate(qwen.replace(dtype="bf16", optimizer="sgd"))
+advice(
+    "Training 32B in full takes 256 GB.",
+    "depends",
+    f"On the dtype. All in bf16, at 8 bytes a parameter, it takes {pure.peak_bytes / 10**9:.0f} GB "
+    f"({pure.peak_bytes / GiB:.0f} GiB). In mixed precision, as it is usually done, it takes "
+    f"{usual.peak_bytes / GiB:.0f} GiB. Even bf16 with plain SGD takes {leanest.peak_bytes / GiB:.0f} GiB (estimated).",
+)
+
+with_adam = estimate(qwen.replace(method="lora", dtype="bf16"))
+freed = with_adam.peak_bytes - estimate(with_adam.setup.replace(optimizer="adamw_8bit")).peak_bytes
+advice(
+    "A smaller optimizer rescues a LoRA run.",
+    freed > 0.05 * with_adam.peak_bytes,
+    f"At 32B, with LoRA's usual small adapters, 8-bit AdamW frees {size(freed)} of {size(with_adam.peak_bytes)} "
+    f"(estimated). It is a cure for full fine-tuning, where it saved {1 - ratio:.0%} ({full['8-bit AdamW'].source}).",
+)
+
+# %% [markdown]
+# So no optimizer puts that model on that card in full, and none makes its LoRA run much smaller. What fills the card
+# is the frozen weights, and lessons 03 and 04 take the case from here.
+#
+# ## In your own run
+#
+# transformers, TRL and LLaMA-Factory all call the setting `optim`.
+#
+# | `optim` | State a trained parameter | Good to know |
+# |---|---|---|
+# | `adamw_torch_fused` | 8 bytes | The default |
+# | `adamw_torch` | 8 bytes | Not fused: it borrows 4 more during the update |
+# | `adamw_bnb_8bit`, `paged_adamw_8bit` | about 2 | Need bitsandbytes. `Trainer` keeps the embedding's state in 32 bits |
+# | `adafactor` | almost none | Tune the learning rate afresh |
+# | `sgd` | none | Rarely used for language models, for the reason above |
+#
+# To see what took effect, weigh the state after the first update:
+#
+# ```python
+# states = trainer.optimizer.state.values()
+# print(sum(v.nbytes for state in states for v in state.values() if torch.is_tensor(v)) / 2**30, "GiB")
+# ```
+#
+# It does not exist before that. A run that gets through its first forward and backward pass, and then dies in
+# `optimizer.step()` or just after, was killed by this band.
+#
+# ## Key points
+#
+# 1. The optimizer's state is paid for each **trained** parameter: 8 bytes for AdamW, 2 for 8-bit AdamW, next to none
+#    for Adafactor and SGD.
+# 2. It is half of the fixed cost of full fine-tuning, and next to nothing under LoRA.
+# 3. An update also **borrows** memory. Use the fused AdamW.
+#
+# **Lab:** [predict each optimizer's state to the byte](../labs/02_optimizers_lab.ipynb)
+#
+# **Next:** [03 · Does LoRA rank matter?](03_lora_rank.ipynb)

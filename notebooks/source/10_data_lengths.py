@@ -1,0 +1,330 @@
+# %% [markdown]
+# # 10 · Why did it die halfway?
+#
+# *About 30 minutes.*
+#
+# The LoRA run on two V100s from lesson 08 trains happily for hours, and runs out of memory at 50%. Its **cutoff**,
+# the length at which rows are cut short, is 100,000 tokens, and lowering it to 4,096 cures the run. Its owner is
+# puzzled: every row was "far below 100,000", so how can the cutoff have mattered?
+
+# %%
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from vramlab import GiB, MiB, Setup, estimate, model_shape, plan, size, this_gpu
+from vramlab.bench import memory_cap
+from vramlab.teach import Explorer, Guess, advice, curves, peak_of, quiet_libraries
+from vramlab.teach.materials import passages, token_counts
+from vramlab.teach.rows import by_step, layouts, padding_share, spread
+
+quiet_libraries()
+MODEL = "HuggingFaceTB/SmolLM2-135M"
+device = "cuda" if this_gpu() else "cpu"
+print("Measuring on:", this_gpu() or "CPU")
+
+# %% [markdown]
+# ## Guess
+#
+# So far all our rows have had the same length. Real ones do not. Here are samples of five public data sets, as
+# LLaMA-Factory ships them, counted with our model's tokenizer.
+
+# %%
+sets = token_counts()
+COUNTED = "measured on LLaMA-Factory's samples of Alpaca, a KTO mix, C4 and Glaive's function calls"
+spread(sets, "Most rows are short, and a few are many times as long", COUNTED)
+
+# %% [markdown]
+# That thin trail to the right is the **tail**. We will train on the web pages, one row a step and in their own order,
+# with two layers of our model and only **1.75 GiB** of memory. Lesson 00's formula gives you the price of a row.
+
+# %%
+shape = model_shape(MODEL, layers=2)
+fixed = 4 * shape.parameters
+per_token = 4 * (shape.layers * (6 * shape.hidden + 4 * shape.intermediate) + 3 * shape.vocab)
+cap, lengths = 1.75 * GiB, sets["web pages"][:45]
+
+print(f"Fixed: {fixed / MiB:.0f} MiB. Per token: {per_token / MiB:.2f} MiB. Cap: {cap / MiB:,.0f} MiB.")
+by_step(lengths, "Tokens in the row", "The first 45 rows, in the order in which they will train", COUNTED)
+
+# %%
+guess = Guess("At which step does the run die?", 1, 45, "")
+guess
+
+# %% [markdown]
+# ## Measure
+#
+# `memory_cap` plays the small card. On a GPU it sets PyTorch's own limit; on a CPU it counts the tensors and raises
+# the same error. The rows have their real lengths, and random tokens.
+
+# %%
+base = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32, num_hidden_layers=2)
+model = get_peft_model(base, LoraConfig(r=8, target_modules="all-linear")).to(device).train()
+optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad])
+
+
+def step(tokens):
+    model(tokens, labels=tokens, use_cache=False).loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+def rows_of(length, rows=1):
+    return torch.randint(model.config.vocab_size, (rows, length), device=device)
+
+
+weights, peaks = sum(p.nbytes for p in model.parameters()), []
+try:
+    with memory_cap(cap, model):
+        for length in lengths:
+            peaks.append(weights + peak_of(lambda: step(rows_of(length)), device))  # noqa: B023
+except torch.OutOfMemoryError:
+    print(f"Out of memory on a row of {length:,} tokens")
+
+guess.reveal(len(peaks) + 1)
+
+# %% [markdown]
+# ## Explain
+#
+# Nothing builds up from step to step. Each step pays for its own row, and the run dies on the first row that is too
+# long, which need not be the longest.
+
+# %%
+print(f"The longest row that fits: {(cap - fixed) / per_token:,.0f} tokens (formula)")
+by_step(
+    [peak / MiB for peak in peaks],
+    "Peak memory (MiB)",
+    "Ten steps with room to spare say nothing about the eleventh",
+    f"measured, {this_gpu() or 'CPU'}",
+    formula=[(fixed + per_token * length) / MiB for length in lengths[: len(peaks) + 1]],
+    limit=cap / MiB,
+)
+
+# %% [markdown]
+# (On a GPU the bars stand a little higher, because fp32 gets lesson 06's math kernel there.)
+#
+# So a run is as large as its **worst batch**. Trainers shuffle the rows, which makes the step a matter of luck and
+# the crash a mystery. To find out in a minute and not in six hours, train on your longest rows first.
+#
+# ### Padding
+#
+# A batch is a rectangle, so its shorter rows are padded to the length of its longest, and padding costs the same
+# memory and time as text. There are two ways to waste less. **Sorting** puts rows of like length together.
+# **Packing** joins several texts into one long row.
+
+
+# %%
+def in_batches(rows, batch_size):
+    return [rows[start : start + batch_size] for start in range(0, len(rows), batch_size)]
+
+
+def packed(lengths, room):
+    rows = [[]]
+    for length in lengths:
+        if sum(rows[-1]) + length > room:
+            rows.append([])
+        rows[-1].append(length)
+    return rows
+
+
+def three_ways(lengths, batch_size, room):
+    return {
+        "As they come": in_batches([[n] for n in lengths], batch_size),
+        "Sorted": in_batches([[n] for n in sorted(lengths, reverse=True)], batch_size),
+        "Packed": in_batches(packed(lengths, room), batch_size),
+    }
+
+
+layouts(
+    three_ways(sets["instructions"][:16], 4, room=1024),
+    "Sixteen instructions in batches of four: sorting and packing remove most padding",
+    COUNTED,
+)
+
+# %%
+whole_set = three_ways(sets["instructions"], 8, room=2048)
+for name, batches in whole_set.items():
+    worst = max(len(batch) * max(map(sum, batch)) for batch in batches)
+    print(
+        f"{name:12} {len(batches):3} batches of 8, {padding_share(batches):3.0%} padding, the worst {worst:6,} tokens"
+    )
+
+# %% [markdown]
+# Over the whole set, about half of the plain run's work is padding, and both cures remove nearly all of it. But look
+# at the last column. Sorting does not shrink the worst batch, which still holds the longest row. And packing makes
+# *every* batch as large as the cutoff allows, so it needs a smaller batch size.
+#
+# ### Packed texts must not see each other
+#
+# Attention looks at everything earlier in the row, and a packed row holds other texts there. We can test for
+# that leak: a text's loss must be the same whether it is packed or alone.
+#
+# The cure has two parts. `position_ids` that start again at 0 tell transformers where each text begins, and it masks
+# the rest. And a label of -100, which means "do not score this token", goes on each text's first token, or the end of
+# one text would be asked to predict the start of the next.
+
+# %%
+whole_model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).to(device)
+tokenizer = AutoTokenizer.from_pretrained(MODEL)
+texts = [torch.tensor(ids, device=device) for ids in tokenizer(passages()[:5]).input_ids]
+
+joined = torch.cat(texts)[None]
+positions = torch.cat([torch.arange(len(text), device=device) for text in texts])[None]
+labels = joined.masked_fill(positions == 0, -100)
+
+with torch.no_grad():
+    summed = sum(whole_model(text[None], labels=text[None]).loss * (len(text) - 1) for text in texts)
+    alone = summed / sum(len(text) - 1 for text in texts)
+    leaky = whole_model(joined, labels=labels, use_cache=False).loss
+    sealed = whole_model(joined, labels=labels, position_ids=positions, use_cache=False).loss
+
+print(f"Each text alone:          {alone:.3f}")
+print(f"Packed, no position_ids:  {leaky:.3f}")
+print(f"Packed, and position_ids: {sealed:.3f}")
+del whole_model
+
+# %% [markdown]
+# With the boundaries marked, the loss is the same. Without them it is a different number, here even a *better*
+# one, so the model is learning something else and nothing warns you. (transformers reads the boundaries only when
+# there is no `attention_mask` and no KV cache. Pass either, and the leak is back.)
+#
+# ### Evaluation has a peak of its own
+#
+# One more thing kills runs halfway: the first **evaluation**, when the trainer stops to score held-back rows. That
+# needs no gradients, so it ought to be cheap. But it has its own batch size, and the default is 8.
+
+
+# %%
+@torch.no_grad()
+def evaluate(tokens):
+    return model(tokens, labels=tokens, use_cache=False).loss
+
+
+training = peak_of(lambda: step(rows_of(200)), device)
+evaluations = {rows: peak_of(lambda: evaluate(rows_of(200, rows)), device) for rows in (1, 8)}  # noqa: B023
+
+print(f"Training on 1 row of 200 tokens: {training / MiB:3.0f} MiB above the weights (measured)")
+for rows, peak in evaluations.items():
+    print(f"Evaluating {rows} at a time:          {peak / MiB:3.0f} MiB")
+
+# %% [markdown]
+# Evaluation keeps no activations, but it still makes the logits. If your run dies at a round step number, and that
+# number moves with `eval_steps`, this is why.
+#
+# ## Scale up
+#
+# Now the case: Llama-3-8B in fp16, with checkpointing, one row at a time on each 32 GB card. A V100 may get the math
+# kernel (lesson 06), so we draw both. The dotted line is the longest row among the tool calls above.
+
+# %%
+forum = Setup(
+    model="Llama-3-8B",
+    gpu="V100-32GB",
+    n_gpus=2,
+    dtype="fp16",
+    autocast="fp16",
+    checkpointing=True,
+    seq_len=4096,
+)
+presets = {
+    "Math kernel": forum.replace(attention="sdpa_math"),
+    "Fused kernel": forum,
+    "Fused, chunked loss": forum.replace(loss="chunked"),
+}
+lines = {
+    name: [estimate(s.replace(seq_len=n)) for n in range(256, 14081, 256)] for name, s in presets.items()
+}
+for name, reports in lines.items():
+    dead = next(
+        (f"by {r.setup.seq_len:,} tokens" for r in reports if r.verdict == "oom"), "nowhere on this chart"
+    )
+    print(
+        f"{name:19} safe up to {plan(presets[name]).largest_seq_len:6,} tokens, out of memory {dead} (estimated)"
+    )
+
+title = 'Llama-3-8B on a V100: "far below 100,000" can still be far too long'
+curves(lines, "seq_len", title, limit=True, mark=max(sets["tool calls"]))
+
+# %% [markdown]
+# The cutoff reserved nothing. It just failed to cut, and the card's real limit is under a tenth of it. One row like
+# that tool call is enough.
+#
+# Or is it? The run had three epochs, so by 50% *every row had already passed once*. A row that is simply too long
+# would have killed the first epoch. The culprit must be a row between "safe" and "out of memory", which fits on one
+# day and not on another. Lesson 11 shows how that can be. Either way the cure is the same, and here is what it costs:
+
+# %%
+calls = sets["tool calls"]
+print("cutoff   rows cut   tokens lost   worst peak (estimated)")
+for cutoff in (100_000, 4096, 2048, 1024, 512):
+    cut, lost = sum(n > cutoff for n in calls), sum(max(0, n - cutoff) for n in calls)
+    report = estimate(forum.replace(seq_len=min(cutoff, max(calls))))
+    print(
+        f"{cutoff:7,} {cut:4} of {len(calls)} {lost / sum(calls):10.1%}      {size(report.peak_bytes)}: {report.verdict}"
+    )
+
+# %% [markdown]
+# Cutting one row in 300 can nearly halve the peak. Cutting further buys little and loses much. Mind what a cut
+# removes, too: the *end* of the row, which is where the answer is. It is often better to drop the few long rows, or
+# to split them.
+#
+# Start from "Fused kernel", and set the length to 2,048. What batch size is safe if every batch may hold a row that
+# long? What does the chunked loss make of it?
+
+# %%
+Explorer(presets, ["seq_len", "batch_size", "padded", "attention", "loss"])
+
+# %% [markdown]
+# ## Check the advice
+
+
+# %%
+def peak_with_cutoff(cutoff):
+    tokens = tokenizer(passages()[3], truncation=True, max_length=cutoff, return_tensors="pt").input_ids
+    return peak_of(lambda: step(tokens.to(device)), device)
+
+
+modest, huge = peak_with_cutoff(512), peak_with_cutoff(100_000)
+advice(
+    "cutoff_len reserves memory.",
+    huge > modest,
+    f"In the small model, the same row took {size(modest)} with a cutoff of 512, and {size(huge)} with 100,000 (measured). Only with "
+    'packing, or padding="max_length", does every row grow to the cutoff.',
+)
+
+plain, dense = (padding_share(whole_set[name]) for name in ("As they come", "Packed"))
+advice(
+    "Packing is free speed.",
+    "depends",
+    f"On your padding. On a set of short instructions at batch 8 it leaves {(1 - plain) / (1 - dense):.0%} of the work; at batch 1 "
+    f"there is no padding to save. It is not free: there were {len(whole_set['Packed'])} updates an epoch in place of "
+    f"{len(whole_set['As they come'])}, and without boundaries the loss moved from {alone:.2f} to {leaky:.2f} (measured).",
+)
+
+# %% [markdown]
+# ## In your own run
+#
+# | | transformers, TRL | LLaMA-Factory |
+# |---|---|---|
+# | Cutoff | TRL: `max_length`. `Trainer` itself cuts nothing | `cutoff_len` |
+# | Sorting | `train_sampling_strategy="group_by_length"` (`group_by_length=True` in older versions) | the same |
+# | Packing, with boundaries | TRL: `packing=True`, whose default strategy marks them | `neat_packing: true`. Plain `packing` does not |
+# | Evaluation's batch | `per_device_eval_batch_size=1`; `eval_on_start=True` to find out at once | the same |
+#
+# Look at your tail before you train. This command reads a JSON or CSV file, and prints its longest rows, its padding
+# and what each cutoff would lose:
+#
+# ```sh
+# vramlab lengths my_data.jsonl --model Qwen/Qwen2.5-7B-Instruct
+# ```
+#
+# ## Key points
+#
+# 1. A run is as large as its **worst batch**: batch size × the longest row. The mean tells you the time, and nothing
+#    about the memory.
+# 2. A cutoff reserves nothing. **Choose it from your data's tail** and your card's limit.
+# 3. Sorting and packing remove padding, not the peak. Packed texts need their **boundaries** marked.
+#
+# **Lab:** [write a packer that does not leak, and choose a cutoff](../labs/10_data_lengths_lab.ipynb)
+#
+# **Next:** [11 · What is the error telling me?](11_the_error.ipynb)

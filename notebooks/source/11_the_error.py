@@ -1,0 +1,318 @@
+# %% [markdown]
+# # 11 · What is the error telling me?
+#
+# *About 30 minutes.*
+#
+# The run on two V100s died on a row that it had already trained on once. Its error said that gigabytes were "reserved
+# but unallocated", which sounds as if they were free. Its owner added `max_split_size_mb:128`, because a post
+# explained that it cuts large tensors into pieces that fit.
+
+# %%
+import io
+import tracemalloc
+
+import torch
+from peft import LoraConfig, get_peft_model
+from tqdm import tqdm
+from transformers import AutoModelForCausalLM
+
+from vramlab import GiB, MiB, Setup, estimate, model_shape, size, this_gpu
+from vramlab.bench import memory_cap, trace_steps
+from vramlab.formulas.allocator import Allocator, segment_size
+from vramlab.formulas.replay import replay
+from vramlab.teach import Guess, advice, peak_of, quiet_libraries
+from vramlab.teach.materials import published_runs
+from vramlab.teach.segments import AllocatorView, segments
+
+quiet_libraries()
+MODEL = "HuggingFaceTB/SmolLM2-135M"
+device = "cuda" if this_gpu() else "cpu"
+print("Measuring on:", this_gpu() or "CPU")
+
+# %% [markdown]
+# ## Guess
+#
+# Until now we have counted tensors, and drawn the rest as hatched "overhead". This lesson opens that box.
+#
+# Asking the GPU's driver for memory is slow, so PyTorch does it as seldom as it can. Its **allocator** takes memory
+# in large **segments** and cuts them into **blocks**, one for each tensor. When a tensor is freed, the allocator
+# keeps the block for the next one. So there are three numbers:
+#
+# | Number | Counts | Read it with |
+# |---|---|---|
+# | **Allocated** | The blocks that hold tensors: our "peak" so far | `torch.cuda.max_memory_allocated()` |
+# | **Reserved** | All the segments, **holes** and all | `torch.cuda.max_memory_reserved()` |
+# | The whole process | Reserved, plus a few hundred MiB for CUDA itself | `nvidia-smi` |
+#
+# We will train four steps on a roomy card, on rows of 256, 512, 384 and 640 tokens. Call the allocated peak 100%.
+
+# %%
+guess = Guess("How much is reserved by the end?", 100, 250, "% of the allocated peak", step=5)
+guess
+
+# %% [markdown]
+# ## Measure
+#
+# `trace_steps` trains for real, and writes down every request for memory. A CPU has no such allocator, so `replay`
+# plays those requests through a **model** of it: PyTorch's rules, rewritten in a few pages of Python. You can read
+# them with `Allocator??`. On a GPU, the real counter is printed beside the model's.
+
+# %%
+small = Setup(model=MODEL, gpu=this_gpu(), layers=8, checkpointing=True)
+trace = trace_steps(small, lengths=[256, 512, 384, 640])
+roomy = replay(trace)
+
+print(trace)
+print(f"Reserved: {size(roomy.peak_reserved)} (modelled)")
+if trace.reserved_bytes:
+    print(f"Reserved: {size(trace.reserved_bytes)} (measured, {trace.device})")
+guess.reveal(100 * roomy.peak_reserved / trace.peak_bytes, "modelled")
+
+# %%
+segments(
+    {"At the peak": roomy}, "Each longer row needs new segments, and the old ones stay behind as holes"
+)
+
+# %% [markdown]
+# A tensor must lie in one piece, and a block can never cross the end of its segment. The logits of the 640-token row
+# did not fit the segments made for shorter rows, so the allocator took new ones and kept the old. This is why
+# `nvidia-smi` climbs and never falls. It is not a leak, and on a roomy card it does no harm.
+#
+# Should you believe a model? Here it is against a run that someone published from a real T4. Nothing in it is fitted.
+
+# %%
+published = published_runs()["fitcheck-tinyllama-1.1b-chat-v1.0-lora-eager-b2-s1024"]
+its_trace = trace_steps(Setup(**published["setup"]), lengths=[1024, 1024], dry=True)
+
+print(
+    f"allocated: {size(published['allocated_bytes'])} published, {size(its_trace.peak_bytes)} in a dry run"
+)
+print(
+    f"reserved:  {size(published['reserved_bytes'])} published, {size(replay(its_trace).peak_reserved)} modelled"
+)
+
+# %% [markdown]
+# ## Explain
+#
+# When the card is full, the allocator hands its empty segments back to the driver and tries again. So holes are
+# harmless, unless a segment is *not quite* empty. Three tensors are enough to show it, on a card of 200 MiB.
+
+# %%
+card = Allocator(capacity=200 * MiB)
+
+large = card.take(120 * MiB, "logits")  # a new segment of 120 MiB
+card.give_back(large)  # now it is one large hole
+little = card.take(12 * MiB, "activations")  # cut from that hole, and it stays
+
+print(f"allocated {size(card.allocated)}, reserved {size(card.reserved)}")
+print("Room for 120 MiB again?", card.take(120 * MiB, "logits") is not None)
+
+# %% [markdown]
+# The card has 188 MiB unused, and no room for 120: there are 108 in the hole and 80 outside it, and the little tensor
+# pins the segment so that it cannot be handed back. That is **fragmentation**. PyTorch has two settings against it.
+#
+# - **`max_split_size_mb:N`** forbids cutting up *cached blocks* of N MiB or more. The little tensor would have got a
+#   segment of its own. No tensor is ever cut up.
+# - **`expandable_segments:True`** uses one segment that grows and shrinks in pages of 20 MiB. An empty page can be
+#   handed back even from the middle.
+#
+# ### An error of your own
+#
+# Let's run out of memory on purpose, under lesson 10's cap. On a GPU this is PyTorch's real message.
+
+# %%
+base = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32, num_hidden_layers=2)
+model = get_peft_model(base, LoraConfig(r=8, target_modules="all-linear")).to(device).train()
+batch = torch.randint(model.config.vocab_size, (4, 300), device=device)
+
+
+def try_step(rows_at_once):
+    model.zero_grad()
+    try:
+        with memory_cap(520 * MiB, model):
+            for rows in batch.split(rows_at_once):
+                (model(rows, labels=rows, use_cache=False).loss * len(rows) / len(batch)).backward()
+        print("It ran.")
+    except torch.OutOfMemoryError as error:
+        print(error)
+
+
+try_step(rows_at_once=4)
+
+# %% [markdown]
+# "Tried to allocate" is a fingerprint. It is the size of one tensor, rounded up to the segment that it would need,
+# and a step has only a few kinds of large tensor. Let's list them.
+
+
+# %%
+def suspects(shape, rows, length):
+    numbers = {
+        "logits": rows * length * shape.vocab,
+        "attention scores": rows * shape.heads * length**2,
+        "an MLP activation": rows * length * shape.intermediate,
+        "the embedding or the head": shape.vocab * shape.hidden,
+    }
+    for name, count in numbers.items():
+        print(
+            f"{name:26} {size(segment_size(4 * count)):>10} in fp32, {size(segment_size(2 * count)):>10} in 16 bits"
+        )
+
+
+suspects(model_shape(MODEL), rows=4, length=300)
+
+# %% [markdown]
+# It was the logits. (Small requests all round to 2 or 20 MiB, so those two sizes identify nothing.) Logits follow the
+# tokens in a micro-batch, and lesson 07 has a cure that keeps the gradients as they were. Find it before you read the
+# next cell.
+
+# %%
+try_step(rows_at_once=1)
+
+# %% [markdown]
+# One caution: the tensor that failed is only the **last straw**. Had it been 20 MiB on a card full of activations,
+# shrinking it would have bought you one more layer. So read the message in this order:
+#
+# | If | Then | Go to |
+# |---|---|---|
+# | capacity − free − reserved is more than a GiB or two | **Another process** is on the card | `nvidia-smi` |
+# | *reserved but unallocated* is a GiB or more, and with *free* it would cover *tried* | **Fragmentation** may be all that is wrong | The two settings |
+# | *tried* is a large part of the card | That **one tensor** is the cause | Its lesson |
+# | Otherwise | The card is **simply full** | The largest band at the peak |
+#
+# ## Scale up
+#
+# Small models hardly fragment, because their few large tensors leave their segments wholly empty. So here is a dry
+# run of Llama-3-8B on a 24 GB card, less half a GiB for CUDA. It trains on one row of 4,096 tokens: once on its own,
+# and once after two shorter rows.
+
+# %%
+llama = Setup(
+    model="Llama-3-8B",
+    gpu="RTX 4090",
+    dtype="bf16",
+    lora_targets=["q_proj", "v_proj"],
+    checkpointing=True,
+    optimizer="adamw_fused",
+)
+room = llama.card.capacity_bytes - GiB / 2
+first, later = (trace_steps(llama, lengths, dry=True) for lengths in ([4096], [2048, 3072, 4096]))
+
+print(
+    f"The long row's tensors need {size(later.peak_bytes)} ({later.source}), and there is room for {size(room)}."
+)
+print("The estimate calls that:", estimate(llama.replace(seq_len=4096)).verdict)
+print("\nOn its own:", replay(first, room))
+print("\nAfter two shorter rows:", replay(later, room))
+
+# %% [markdown]
+# **The same row fits on one day and not on another.** Whether it does depends on the holes that earlier rows left
+# behind, and every epoch shuffles the rows afresh. That is what *tight* means, and it is how the forum's run can pass
+# every row once and die in its second epoch. Now the cures.
+
+# %%
+replays = {
+    "Default": replay(later, room),
+    "empty_cache()\nafter each step": replay(later, room, empty_cache=True),
+    "max_split_size_mb:128": replay(later, room, max_split_size_mb=128),
+    "expandable_segments": replay(later, room, expandable_segments=True),
+}
+segments(replays, "Llama-3-8B at 4,096 tokens: there is memory enough, but not in one piece")
+
+# %% [markdown]
+# In the first strip a small orange tensor pins a large segment, just as in our toy, and the third copy of the logits
+# has nowhere to go. The next two never let that happen. The last has a hole too, but one whose pages could be handed
+# back if they were needed.
+#
+# For each setting, find the least room in which the run survives. Can any of them get below what the tensors need?
+
+# %%
+AllocatorView(later, room)
+
+# %% [markdown]
+# ## Check the advice
+
+
+# %%
+def least_room(**setting):
+    rooms = (later.peak_bytes + n * 128 * MiB for n in range(100))
+    return next(room for room in rooms if not replay(later, room, **setting).failed)
+
+
+def largest_block(outcome):
+    return max(n_bytes for segment in outcome.layout for n_bytes, part in segment if part)
+
+
+default, limited = least_room(), least_room(max_split_size_mb=128)
+uncut = largest_block(replay(later, max_split_size_mb=128))
+advice(
+    "max_split_size_mb:128 cuts large tensors into pieces of 128 MB.",
+    uncut <= 128 * MiB,
+    f"With it, the largest block was still {size(uncut)}. It keeps large cached blocks whole, which can help: "
+    f"Llama-3-8B at 4,096 tokens needed {size(limited)} of room in place of {size(default)} (modelled).",
+)
+advice(
+    "expandable_segments:True cures out of memory.",
+    "depends",
+    f"On the holes, which are all that it can win. Llama-3-8B at 4,096 tokens needed {size(least_room(expandable_segments=True))} in place of "
+    f"{size(default)} (modelled), and its tensors {size(later.peak_bytes)}.",
+)
+advice(
+    "Call torch.cuda.empty_cache().",
+    "depends",
+    f"On when. It frees no tensor, and the allocator does it anyway before it fails. Between steps it clears away old holes: "
+    f"Llama-3-8B at 4,096 tokens needed {size(least_room(empty_cache=True))} in place of {size(default)} (modelled). Each call costs time.",
+)
+
+# %% [markdown]
+# Two more cures go round that have nothing to do with tensors. `PYTHONMALLOC` chooses how *Python* gets memory for
+# its own objects, and `--disable_tqdm` hides the progress bar.
+
+# %%
+tracemalloc.start()  # watches the memory that Python's allocator hands out
+tensor = torch.ones(100 * MiB, dtype=torch.uint8, device=device)
+through_python = tracemalloc.get_traced_memory()[1]
+tracemalloc.stop()
+advice(
+    "Set PYTHONMALLOC=malloc.",
+    through_python > tensor.nbytes / 2,
+    f"Of a tensor of {size(tensor.nbytes)}, {size(through_python)} went through Python's allocator (measured).",
+)
+
+bar_bytes = peak_of(lambda: list(tqdm(range(100), file=io.StringIO(), mininterval=0)), device)
+advice(
+    "Pass --disable_tqdm to save GPU memory.",
+    bar_bytes > 0,
+    f"A progress bar is text: drawing one a hundred times took {bar_bytes} bytes of tensors (measured).",
+)
+
+# %% [markdown]
+# ## In your own run
+#
+# The allocator is set by an environment variable, the same for every trainer, before the program starts:
+#
+# ```sh
+# PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True python train.py
+# ```
+#
+# It needs the colon, and the capital T. Some messages suggest the name `PYTORCH_ALLOC_CONF`; the one above works in
+# more versions. On several GPUs LLaMA-Factory sets this itself, over whatever you chose. To see that it took effect,
+# and what your holes come to:
+#
+# ```python
+# print("expandable:", any(segment["is_expandable"] for segment in torch.cuda.memory_snapshot()))
+# print("allocated:", torch.cuda.max_memory_allocated() / 2**30, "GiB")
+# print("reserved: ", torch.cuda.max_memory_reserved() / 2**30, "GiB")
+# ```
+#
+# If the process just prints `Killed`, or the error names `DefaultCPUAllocator`, it was the computer's own RAM that
+# ran out, and none of this applies. And `vramlab doctor error.txt` reads a message for you, as the next lesson shows.
+#
+# ## Key points
+#
+# 1. **Allocated** is your tensors, **reserved** adds the allocator's holes, and `nvidia-smi` adds CUDA itself.
+# 2. "Tried to allocate" names **one tensor**. It is a clue, and often only the last straw.
+# 3. Allocator settings win back **at most the holes**. If the tensors do not fit, no setting helps.
+#
+# **Lab:** [diagnose five messages](../labs/11_the_error_lab.ipynb)
+#
+# **Next:** [12 · The clinic](12_the_clinic.ipynb)

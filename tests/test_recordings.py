@@ -1,0 +1,54 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from build_notebooks import LESSONS, from_source, shown_setups
+
+from vramlab import SMALL_MODEL, Setup, Unsupported, estimate, measure, sweep
+from vramlab.bench import recorded, with_bitsandbytes
+
+
+def setups_that_need_a_library(lesson):
+    return [s for s in shown_setups(lesson) if s.model == SMALL_MODEL and recorded.libraries_for(s)]
+
+
+NEEDY = [lesson for lesson in LESSONS if setups_that_need_a_library(lesson)]
+
+
+@pytest.fixture
+def without_the_libraries(monkeypatch):
+    monkeypatch.setattr(recorded, "_is_installed", lambda library: False)
+
+
+def test_the_lessons_setups_have_recordings_that_the_formulas_follow(without_the_libraries):
+    assert [lesson.stem[:2] for lesson in NEEDY] == ["02", "04", "08"]
+    for report in sweep(setup for lesson in NEEDY for setup in setups_that_need_a_library(lesson)):
+        assert report.source == "recorded" and "deepspeed 0." in report.warnings[0]
+        assert estimate(report.setup).peak_bytes == pytest.approx(report.peak_bytes, rel=0.05)
+
+
+def test_what_has_no_recording_names_the_library(without_the_libraries):
+    with pytest.raises(Unsupported, match=r"needs DeepSpeed.*estimate"):
+        measure(Setup(n_gpus=3))
+    with pytest.raises(Unsupported, match="pip install bitsandbytes"):
+        measure(Setup(quantization="nf4", seq_len=7))
+    with pytest.raises(Unsupported, match="pip install bitsandbytes"):
+        with_bitsandbytes(print)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lesson", NEEDY, ids=lambda path: path.stem[:2])
+def test_a_lesson_runs_to_its_end_without_them(lesson):
+    hide = "import sys; sys.modules.update(deepspeed=None, bitsandbytes=None)"
+    code = "\n".join([hide, *(cell.source for cell in from_source(lesson).cells if cell.cell_type == "code")])
+    environment = dict(os.environ, PYTHONUTF8="1")
+    result = subprocess.run([sys.executable, "-"], input=code, capture_output=True, encoding="utf-8", env=environment)
+    assert result.returncode == 0, result.stderr
+    assert "Recorded: " in result.stdout
+
+
+def test_no_other_lesson_names_them_in_its_code():
+    for lesson in set(LESSONS) - set(NEEDY):
+        code = "\n".join(cell.source for cell in from_source(lesson).cells if cell.cell_type == "code")
+        assert "import bitsandbytes" not in code and "import deepspeed" not in code

@@ -1,0 +1,47 @@
+"""Runs inside a lesson's kernel while it is built, and notes what the lesson measured."""
+
+import json
+import platform
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from vramlab import Report, Setup
+from vramlab.report import thinned
+
+ROOT = Path(__file__).resolve().parents[1]
+SHOWN_SETUPS = ROOT / "tests" / "lesson-setups"
+
+_shown: dict[Setup, None] = {}
+_measured: dict[Setup, Report] = {}
+
+
+def start() -> None:
+    create = Report.__init__
+
+    def noting(report: Report, **fields: Any) -> None:
+        create(report, **fields)
+        _shown[report.setup] = None
+        if report.source == "measured":
+            _measured[report.setup] = report
+
+    Report.__init__ = noting  # type: ignore[method-assign, assignment]
+
+
+def save(lesson: str) -> None:
+    """Every setup, for the tests to check against the dry run; and what took an optional library to measure."""
+    from vramlab.bench import recorded
+
+    default = Setup().to_dict()
+    settings = [{name: value for name, value in s.to_dict().items() if value != default[name]} for s in _shown]
+    (SHOWN_SETUPS / f"{lesson}.jsonl").write_text("".join(json.dumps(setup) + "\n" for setup in settings))
+
+    reports = [report for report in _measured.values() if recorded.libraries_for(report.setup)]
+    if reports or recorded.fresh_values:
+        libraries = ", ".join(
+            f"{n} {version(n)}" for n in ("deepspeed", "bitsandbytes", "torch", "transformers", "peft")
+        )
+        head = {"recorded_with": f"a CPU, {platform.machine()} Linux, {libraries}", "values": recorded.fresh_values}
+        rows = ",\n".join(json.dumps(replace(r, timeline=thinned(r.timeline, 30)).to_dict()) for r in reports)
+        (recorded.RECORDINGS / f"{lesson}.json").write_text(f'{json.dumps(head)[:-1]}, "reports": [\n{rows}\n]}}\n')
