@@ -52,7 +52,7 @@ def dependencies(wheel: Path) -> list[str]:
 def resolve(platform: str, python: str, folder: Path) -> dict[str, Path]:
     """Every wheel that `python course.py` would install there. Raises LookupError if one is missing or clashes."""
     tag, markers = PLATFORMS[platform]
-    markers = {**markers, "python_version": python, "python_full_version": f"{python}.9"}
+    markers = {**markers, "python_version": python, "python_full_version": f"{python}.0"}
 
     def applying(lines: list[str], extras: set[str]) -> set[Requirement]:
         found = map(Requirement, lines)
