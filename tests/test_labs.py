@@ -1,3 +1,5 @@
+import math
+import os
 import re
 import tomllib
 from functools import cache
@@ -5,19 +7,24 @@ from importlib import import_module
 
 import pytest
 import torch
+import torch.distributed as dist
 from build_notebooks import LABS, LESSONS, ROOT, from_source
 
-from vramlab import MiB, SetupError
+from vramlab import MiB, SetupError, model_shape
 from vramlab.teach import cards, check, peak_of, summary
-from vramlab.teach.labs import expect, grading
+from vramlab.teach.labs import expect, grading, lab_02, lab_04, lab_09, specimens, two_ranks
 
-each_lab = pytest.mark.parametrize("lab", LABS, ids=lambda path: path.stem[:2])
+# Lab 08 starts two processes.
+each_lab = pytest.mark.parametrize(
+    "lab", [pytest.param(lab, id=lab.stem[:2], marks=[pytest.mark.slow] * lab.stem.startswith("08")) for lab in LABS]
+)
 
 
 @pytest.fixture(autouse=True)
 def shown(monkeypatch):
     bundles = []
     monkeypatch.setattr(cards, "display", lambda bundle, raw: bundles.append(bundle))
+    monkeypatch.setattr(grading, "display", bundles.append)
     monkeypatch.setattr(grading, "results", {})
     return bundles
 
@@ -111,3 +118,67 @@ def test_a_budget_counts_new_tensors_only_and_says_how_far_over():
     assert peak_of(lambda: (x + 1) * (x + 2)) == 3 * MiB
     with pytest.raises(grading.Wrong, match=r"1\.0 MiB over the budget of 2\.0 MiB"):
         expect.expect_within(3 * MiB, 2 * MiB, "")
+
+
+def load_ahead(order, count, ahead):
+    tickets = []
+    for i in range(count):
+        tickets.append(order(i))
+        if len(tickets) > ahead:
+            yield tickets.pop(0).result()
+    yield from (ticket.result() for ticket in tickets)
+
+
+def test_only_a_passing_answer_gets_its_figure_and_a_failed_figure_is_no_traceback(shown, capsys):
+    check("09.3", lambda order, count, ahead: [])
+    check("09.3", load_ahead)
+    assert [type(thing).__name__ for thing in shown] == ["dict", "dict", "Picture"]
+    check("09.3", lambda order, count, ahead: load_ahead(order, count, ahead) if count < 100 else 1 / 0)
+    assert grading.results["09.3"].status == "passed" and "ZeroDivisionError" in capsys.readouterr().out
+
+
+def test_loading_ahead_hides_the_wait_on_the_make_believe_clock():
+    alone, ahead = (lab_09._play(load_ahead, 100, n, load=0.5) for n in (0, 1))
+    assert (alone, ahead) == (1.5, 1.005)
+
+
+@pytest.mark.parametrize("model", ["Llama-2-7B", "Qwen2.5-7B", "SmolLM2-135M"])
+def test_a_large_models_shapes_add_up_to_its_parameters(model):
+    assert sum(map(math.prod, specimens.weight_shapes(model))) == model_shape(model).parameters
+
+
+def test_lab_02s_rule_for_8_bit_state_is_that_of_bitsandbytes():
+    bitsandbytes = pytest.importorskip("bitsandbytes")
+    for shapes in lab_02.SHAPES:
+        assert lab_02.eight_bit(shapes) == lab_02.kept_by(bitsandbytes.optim.AdamW8bit, shapes)
+
+
+def test_lab_04s_format_is_that_of_bitsandbytes():
+    functional = pytest.importorskip("bitsandbytes.functional")
+    matrix = torch.randn(6, 96, generator=torch.Generator().manual_seed(0))
+    packed, state = functional.quantize_4bit(matrix, blocksize=64, quant_type="nf4")
+    codes, scales = lab_04.quantized(matrix, lab_04.NF4, 64)
+    assert torch.allclose(lab_04.NF4, state.code, atol=1e-6)
+    assert torch.equal(lab_04.packed(codes), packed.flatten()) and torch.equal(scales, state.absmax)
+
+
+@pytest.mark.slow
+def test_the_ranks_are_two_other_processes_and_one_that_fails_alone_is_reported(monkeypatch, capsys):
+    def meet(rank):
+        total = torch.tensor([rank + 1])
+        dist.all_reduce(total)
+        return os.getpid(), total.item()
+
+    (first, total), (second, _) = two_ranks.on_two_ranks(meet)
+    processes = two_ranks._ranks().processes
+    assert total == 3 and first != second and [process.poll() for process in processes] == [None, None]
+
+    def fails_on_rank_1(model):
+        print("so far, so good")
+        dist.all_reduce(torch.tensor([1 / (1 - dist.get_rank())]))
+
+    monkeypatch.setattr(two_ranks, "GRACE_SECONDS", 0.1)
+    check("08.1", fails_on_rank_1)
+    assert re.search(r"In fails_on_rank_1, line \d+ \(dist.*ZeroDivisionError", grading.results["08.1"].message)
+    assert "[rank 1] so far, so good" in capsys.readouterr().out
+    assert None not in [process.poll() for process in processes]  # rank 0 was still waiting, and has been ended

@@ -1,10 +1,12 @@
 """What checkers are made of. Each function raises `Wrong`, and names the mistake if it knows it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import torch
 
 from ...units import size
@@ -20,6 +22,17 @@ def expect_kind(got: Any, kind: Any, wanted: str) -> None:
     """`wanted` names the kind in words: "a tensor", "a list of lists"."""
     expect(got is not None, f"Your function returned None, not {wanted}. Is a `return` missing?")
     expect(isinstance(got, kind), f"Your function returned a value of type {type(got).__name__}, not {wanted}.")
+
+
+def expect_several(got: Any, *names: str) -> tuple[Any, ...]:
+    """For a function that returns one value for each of `names`."""
+    wanted = f"{len(names)} values ({', '.join(names)})"
+    expect_kind(got, tuple | list | np.ndarray | torch.Tensor, wanted)
+    expect(getattr(got, "ndim", 1) == 1, f"Your function returned one tensor, not {wanted}.")
+    expect(len(got) == len(names), f"Your function returned {len(got)} values, not {wanted}.")
+    for name, value in zip(names, got, strict=True):
+        expect(value is not None, f"Your function returned None for {name}.")
+    return tuple(got)
 
 
 def expect_number(
@@ -51,7 +64,8 @@ def expect_tensor(
 
     if not gap(right) <= tolerance:
         known = (text for text, value in (mistakes or {}).items() if gap(value) <= tolerance)
-        how = f"is off by up to {100 * gap(right):.3g}%" if got.isfinite().all() else "holds nan or inf"
+        off = f"{gap(right):,.0%}" if gap(right) >= 1 else f"{100 * gap(right):.3g}%"
+        how = f"is off by up to {off}" if got.isfinite().all() else "holds nan or inf"
         raise Wrong(f"{what} {how}. {next(known, '')}".strip())
 
 
@@ -63,6 +77,16 @@ def expect_within(peak_bytes: int, budget_bytes: int, likely_cause: str) -> str:
         f"over the budget of {size(budget_bytes)}. {likely_cause}",
     )
     return f"It peaked at {size(peak_bytes)} of the {size(budget_bytes)} allowed (measured)."
+
+
+@contextmanager
+def showing(case: str) -> Iterator[None]:
+    """Whatever goes wrong inside, the learner also sees `case`: an input that is too long for a sentence."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(case)
+        raise
 
 
 def _spelt(number: float) -> str:

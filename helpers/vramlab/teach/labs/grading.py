@@ -8,6 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from IPython.display import display
+
 from ...errors import SetupError, needs_the_course
 from ..cards import BLUE, GREEN, GREY, RED, show_card
 
@@ -18,9 +20,18 @@ class Wrong(Exception):
     """A checker's objection. Its text is what the learner reads."""
 
 
+class RaisedElsewhere(Exception):
+    """The learner's code raised an error in another process."""
+
+    def __init__(self, problem: str, frames: list[traceback.FrameSummary]) -> None:
+        super().__init__(problem)
+        self.frames = frames
+
+
 class Exercise(NamedTuple):
     title: str
     checker: Callable[[Any], str]  # raises `Wrong`, or returns what the answer was shown to do
+    picture: Callable[[Any], object] | None = None  # a figure of an answer that has passed
 
 
 class Result(NamedTuple):
@@ -33,16 +44,21 @@ results: dict[str, Result] = {}  # the latest of each exercise, in this kernel
 
 def check(exercise: str, answer: Any) -> None:
     """Run `answer`, your function or class, as exercise "00.1" asks, and say whether it passed."""
-    title, checker = _find(exercise)
+    title, checker, picture = _find(exercise)
     results[exercise] = status, message = _grade(checker, answer)
     colour = {PASSED: GREEN, NOT_YET: RED, NOT_TRIED: GREY}[status]
     show_card(f"{exercise} {title}", status, message, colour)
+    if picture and status == PASSED:
+        try:
+            display(picture(answer))
+        except Exception as error:  # the figure gives the answer other inputs than the check did
+            print(f"There would be a figure here, but your answer failed on its inputs. {_explained(error).message}")
 
 
 def summary(lab: str, name: str = "") -> None:
     """What has passed in lab "00", as text to hand to a teacher or mentor."""
     lines, passed = [], 0
-    for number, (title, _) in enumerate(_exercises(lab), start=1):
+    for number, (title, *_) in enumerate(_exercises(lab), start=1):
         status, message = results.get(f"{lab}.{number}", Result(NOT_TRIED, ""))
         passed += status == PASSED
         lines.append(f"{lab}.{number} {title}: {status}." + f" {message}" * (status != NOT_TRIED))
@@ -78,18 +94,27 @@ def _grade(checker: Callable[[Any], str], answer: Any) -> Result:
         with torch.random.fork_rng([]), torch.enable_grad():
             torch.default_generator.manual_seed(0)
             return Result(PASSED, checker(answer))
-    except Wrong as objection:
-        return Result(NOT_YET, str(objection))
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        theirs = [frame for frame in frames if not _is_library(frame.filename)]
-        if isinstance(error, NotImplementedError) and theirs and theirs[-1] is frames[-1]:
-            return Result(NOT_TRIED, f"Write your code in {theirs[-1].name}, then run this cell again.")
-        problem = f"{type(error).__name__}: {error}"
-        if not theirs:
-            return Result(NOT_YET, f"The check could not use your answer ({problem}). Compare it with the task.")
-        place = f"In {theirs[-1].name}, line {theirs[-1].lineno}" + f" ({theirs[-1].line})" * bool(theirs[-1].line)
-        return Result(NOT_YET, f"{place}, your code raised {problem}")
+        status, message = _explained(error)
+        notes = getattr(error, "__notes__", []) if status == NOT_YET else []
+        return Result(status, "\n\n".join([message, *notes]))
+
+
+def _explained(error: Exception) -> Result:
+    """A checker's objection as it is, and any other error as a sentence that points at the learner's own line."""
+    if isinstance(error, Wrong):
+        return Result(NOT_YET, str(error))
+    if isinstance(error, RaisedElsewhere):
+        problem, frames = str(error), error.frames
+    else:
+        problem, frames = f"{type(error).__name__}: {error}", traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if not _is_library(frame.filename)]
+    if problem.startswith("NotImplementedError") and theirs and theirs[-1] is frames[-1]:
+        return Result(NOT_TRIED, f"Write your code in {theirs[-1].name}, then run this cell again.")
+    if not theirs:
+        return Result(NOT_YET, f"The check could not use your answer ({problem}). Compare it with the task.")
+    place = f"In {theirs[-1].name}, line {theirs[-1].lineno}" + f" ({theirs[-1].line})" * bool(theirs[-1].line)
+    return Result(NOT_YET, f"{place}, your code raised {problem}")
 
 
 def _is_library(filename: str) -> bool:

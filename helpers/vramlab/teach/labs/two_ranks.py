@@ -1,0 +1,134 @@
+"""Runs a function from a notebook in two real processes, which torch.distributed joins.
+
+They are started afresh, not forked, so the function travels by cloudpickle. Starting takes seconds, so they wait for
+the next job, and end with the notebook's kernel.
+"""
+
+import atexit
+import io
+import marshal
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache
+from itertools import count
+from pathlib import Path
+from traceback import FrameSummary
+from types import CodeType
+from typing import Any
+
+import cloudpickle  # type: ignore[import-untyped]
+
+from .grading import RaisedElsewhere, Wrong
+
+START_SECONDS, JOB_SECONDS, GRACE_SECONDS = 300, 20, 2
+_STUCK = (
+    "The ranks did not finish, so they were stopped. Usually one is waiting for the other: both must make the same "
+    "`dist` calls, in the same order."
+)
+_UNEQUAL = "That happens when the ranks hand a `dist` call tensors of different sizes."
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, thing: Any) -> Any:
+        # cloudpickle drops the name of the cell that code came from, and an error has to point at the learner's line.
+        if isinstance(thing, CodeType):
+            return marshal.loads, (marshal.dumps(thing),)
+        return super().reducer_override(thing)
+
+
+class _Ranks:
+    def __init__(self) -> None:
+        self.cleanup, self.processes, self.numbers = ExitStack(), list[Any](), count()
+        temporary = tempfile.TemporaryDirectory(prefix="vramlab-", ignore_cleanup_errors=True)
+        self.folder = Path(self.cleanup.enter_context(temporary))
+        atexit.register(self.cleanup.close)
+        for rank in (0, 1):
+            process = subprocess.Popen(
+                [sys.executable, "-P", Path(__file__).with_name("rank_program.py"), self.folder, str(rank)],
+                env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=self.cleanup.enter_context((self.folder / f"log-{rank}").open("wb")),
+                stderr=subprocess.STDOUT,
+                start_new_session=True,  # an interrupt reaches the notebook alone, which then ends the ranks
+            )
+            self.cleanup.enter_context(process)  # waits for it, after the kill below
+            self.cleanup.callback(process.kill)
+            self.processes.append(process)
+
+    def tell(self, line: str) -> None:
+        for process in self.processes:
+            process.stdin.write(f"{line}\n".encode())
+
+    def have_ended(self) -> bool:
+        return any(process.poll() is not None for process in self.processes)
+
+    def wait(self, is_done: Callable[[], object], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not (is_done() or self.have_ended() or time.monotonic() > deadline):
+            time.sleep(0.01)
+
+    def run(self, job: bytes) -> dict[int, dict[str, Any]]:
+        """The outcome of each rank that finished."""
+        self.wait(lambda: len(list(self.folder.glob("ready-*"))) == 2, START_SECONDS)
+        if self.have_ended():
+            raise Wrong(f"The check could not start its two processes. They said: {self.last_words()}")
+        path, outcomes = self.folder / f"job-{next(self.numbers)}", dict[int, dict[str, Any]]()
+        path.write_bytes(job)
+        self.tell(path.name)
+
+        def both_finished() -> bool:
+            for rank in {0, 1} - outcomes.keys():
+                if (file := path.with_suffix(f".{rank}")).exists():
+                    outcomes[rank] = pickle.loads(file.read_bytes())
+            return len(outcomes) == 2
+
+        self.wait(lambda: both_finished() or any("problem" in outcome for outcome in outcomes.values()), JOB_SECONDS)
+        self.wait(both_finished, GRACE_SECONDS)  # after an error in one, the other may wait for it for ever
+        return outcomes
+
+    def last_words(self) -> str:
+        logs = (log.read_text("utf-8", errors="replace") for log in sorted(self.folder.glob("log-*")))
+        return " ".join("".join(logs).strip().splitlines()[-2:])
+
+
+_ranks = cache(_Ranks)
+
+
+def _stop() -> None:
+    _ranks().cleanup.close()
+    _ranks.cache_clear()
+
+
+def on_two_ranks(work: Callable[[int], Any]) -> list[Any]:
+    """`work(rank)` in each process. What it prints is printed here, and an error in it is raised here."""
+    job = io.BytesIO()
+    _Pickler(job).dump(work)
+    if _ranks().have_ended():
+        _stop()
+    ranks, outcomes = _ranks(), dict[int, dict[str, Any]]()
+    try:
+        outcomes = ranks.run(job.getvalue())
+        crash = ranks.have_ended() and f"A rank's process ended. {_UNEQUAL} It said: {ranks.last_words()}"
+    finally:
+        if len(outcomes) == 2 and not ranks.have_ended():
+            ranks.tell("done")
+        else:
+            _stop()
+    for rank, outcome in sorted(outcomes.items()):
+        for line in outcome["printed"].splitlines():
+            print(f"[rank {rank}] {line}")
+    if crash:
+        raise Wrong(crash)
+    for _, outcome in sorted(outcomes.items()):
+        if "problem" in outcome:
+            raise RaisedElsewhere(outcome["problem"], [FrameSummary(*frame) for frame in outcome["frames"]])
+    if len(outcomes) < 2:
+        raise Wrong(_STUCK)
+    return [pickle.loads(outcomes[rank]["result"]) for rank in (0, 1)]

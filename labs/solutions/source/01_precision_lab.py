@@ -1,0 +1,156 @@
+# %% [markdown]
+# # Lab 01 · Find the silent fp32
+#
+# *About 20 minutes, after [lesson 01](../notebooks/01_precision.ipynb).*
+#
+# fp32 gets into a 16-bit run without a word of warning, and it goes missing just as quietly where it is needed. You
+# will put it in its place three times: in the weights, in the activations and in the update.
+#
+# Fill each gap and run its cell: `check` tries your code, and tells you what is wrong if something is. Do the
+# exercises in any order. If you are stuck, open a hint.
+
+# %%
+import torch
+import torch.nn.functional as F
+
+from vramlab.teach import check, saved_for_backward, summary
+
+# %% [markdown]
+# ## 1 · Warm-up: apply the rule
+#
+# The lesson's rule was that frozen weights can be 16-bit, and weights that train want fp32. You are handed a model
+# that breaks it, one way or the other. Change it in place:
+#
+# - Every frozen parameter becomes the dtype `half`, which is `torch.bfloat16` or `torch.float16`.
+# - Every parameter that trains becomes fp32, and loses none of its digits on the way.
+# - **Buffers**, the tensors in a model that are not parameters, stay as they are. Llama keeps the frequencies that
+#   encode a token's position in one, and they need all their digits.
+#
+# There is nothing to return.
+
+
+# %%
+def apply_the_rule(model, half):
+    # BEGIN SOLUTION
+    for p in model.parameters():
+        p.data = p.data.to(torch.float32 if p.requires_grad else half)
+    # END SOLUTION
+
+
+check("01.1", apply_the_rule)
+
+# %% [markdown] tags=["hints"]
+# `model.to(half)` casts everything, so go through `model.parameters()` one by one. A frozen one has
+# `requires_grad == False`.
+#
+# `p.to(dtype)` returns a copy and leaves the model as it was. To replace a parameter's numbers, assign to `p.data`.
+
+# %% [markdown]
+# ## 2 · Find the silent fp32 in a script
+#
+# When two tensors of different dtypes meet in a sum or a product, PyTorch **promotes** the result to the wider one.
+# The block below is given 16-bit tensors and returns a 16-bit tensor, so its author believes that it is 16-bit
+# throughout. Run it, and see what it saves for the backward pass.
+
+
+# %%
+def leaky_block(x, up, down, keep):
+    """`x` is tokens × hidden. `keep` holds one True or False a token."""
+    position = torch.linspace(0, 1, len(x)).unsqueeze(1)
+    h = x * x.shape[1] ** -0.5 + position
+    h = F.silu(h @ up.to(h.dtype))
+    h = h * torch.where(keep, 1.0, 0.0).unsqueeze(1)
+    h = h * torch.sigmoid(h * torch.tensor(1.5))
+    return (h @ down.to(h.dtype)).to(x.dtype)
+
+
+x = torch.randn(10, 16, dtype=torch.bfloat16, requires_grad=True)
+up, down = torch.randn(16, 48).bfloat16(), torch.randn(48, 16).bfloat16()
+keep = torch.arange(10) < 8
+
+with saved_for_backward() as saved:
+    print("returns", leaky_block(x, up, down, keep).dtype)
+for tensor in saved:
+    print("saves  ", tensor.dtype, tuple(tensor.shape))
+
+# %% [markdown]
+# Copy its body into `tight_block` and mend it. The result and its gradient must stay the same, apart from 16-bit
+# rounding, and autograd must save nothing in fp32 that is as large as `x`. It has to work in bf16 and in fp16.
+
+
+# %%
+def tight_block(x, up, down, keep):
+    # BEGIN SOLUTION
+    position = torch.linspace(0, 1, len(x)).unsqueeze(1).to(x.dtype)
+    h = x * x.shape[1] ** -0.5 + position
+    h = F.silu(h @ up.to(h.dtype))
+    h = h * keep.unsqueeze(1)
+    h = h * torch.sigmoid(h * torch.tensor(1.5))
+    return (h @ down.to(h.dtype)).to(x.dtype)
+    # END SOLUTION
+
+
+check("01.2", tight_block)
+
+# %% [markdown] tags=["hints"]
+# Print `h.dtype` after each line. Mend the first line that says fp32, and look again: one leak hides the next.
+#
+# A function that makes a tensor from nothing, or from Python numbers, makes it in fp32 unless you say otherwise.
+#
+# There are two leaks, `position` and the result of `torch.where`. Cast each with `.to(x.dtype)`.
+
+# %% [markdown] tags=["solution"]
+# `torch.tensor(1.5)` is fp32 too, but it is innocent: a single number with no dimensions does not promote the tensor
+# that it meets. The real accomplice is `up.to(h.dtype)`. Without it the first product would have stopped with an
+# error about mixed dtypes, and the leak would never have been silent.
+
+# %% [markdown]
+# ## 3 · Stretch: be the gradient scaler
+#
+# Now keep fp32 where it is needed. Write one step of fp16 training, with the plainest update there is in place of
+# Adam's. `master` is a plain fp32 tensor of weights. `loss_of(weights)` takes **fp16** weights and returns the loss.
+#
+# 1. Make an fp16 copy of `master`, and get its gradient for the loss multiplied by `scale`.
+# 2. If that gradient holds an inf or a nan, the scale was too high. Leave `master` alone and return half the scale.
+# 3. Otherwise undo the scaling, subtract `lr` × the gradient from `master` in place, and return the scale as it was.
+#
+# The check compares you with PyTorch's own `GradScaler`, also on gradients and updates that are too small for fp16.
+
+
+# %%
+def scaled_step(master, loss_of, lr, scale):
+    # BEGIN SOLUTION
+    weights = master.half().requires_grad_()
+    (loss_of(weights) * scale).backward()
+    if not weights.grad.isfinite().all():
+        return scale / 2
+    master -= lr * (weights.grad.float() / scale)
+    return scale
+    # END SOLUTION
+
+
+check("01.3", scaled_step)
+
+# %% [markdown] tags=["hints"]
+# `weights = master.half().requires_grad_()` is a copy that collects a gradient, in `weights.grad`, when you call
+# `backward()` on the scaled loss.
+#
+# `tensor.isfinite().all()` is false if there is an inf or a nan anywhere.
+#
+# `weights.grad` is fp16. Divide it by the scale as it is, and the small numbers round to zero after all. Which comes
+# first, `.float()` or the division?
+
+# %% [markdown] tags=["solution"]
+# The real scaler also doubles the scale after 2,000 good steps in a row, so that it stays near the highest that
+# works. A few skipped steps at the start of an fp16 run are this search, and no cause for alarm.
+
+# %% [markdown]
+# ## What you have done
+#
+# Put your name between the quotes and run the cell. You can copy the result to a teacher or mentor.
+
+# %%
+summary("01", name="")
+
+# %% [markdown]
+# **Next:** [02 · What does the optimizer cost?](../notebooks/02_optimizers.ipynb)
