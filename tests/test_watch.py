@@ -222,4 +222,4 @@ def test_with_trls_trainer(common):
     found = watch.to_dict()
     assert found["step_seconds"] and found["predicted_peak_bytes"] == estimate(watch.setup).peak_bytes
     assert found["peak_bytes"] > 4 * found["frozen"]["fp32"]
-    assert "yours may differ" in repr(watch)  # TRL cuts the logits up in its own way
+    assert "The loss is chunked" in repr(watch)  # TRL cuts the logits up in its own way

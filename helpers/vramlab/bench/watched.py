@@ -82,7 +82,10 @@ def findings(trainer: Any, steps: list[Step], probe: Probe | None, folder: Path)
             f"The prediction trains {report.trainable_parameters:,} parameters: it is the nearest setup known."
         )
     if setup.loss == "chunked":
-        notes.append(f"The loss is chunked. The estimate is for chunks of {LOSS_CHUNK} tokens, and yours may differ.")
+        notes.append(
+            f"The loss is chunked. The estimate is for chunks of {LOSS_CHUNK} tokens, and yours may differ: TRL 1.20 "
+            "takes up to 4,096 at once, and on a CPU it holds many copies of them. Trust the measurement."
+        )
     found["predicted_peak_bytes"] = report.peak_bytes
     if setup.gpu and (some := [batch for step in timed for batch in step.batches]):
         usual = estimate(setup.replace(seq_len=max(2, sum(b.tokens for b in some) // (len(some) * setup.batch_size))))
@@ -180,7 +183,7 @@ def as_text(found: dict[str, Any]) -> str:
     share = sum(found["trainable"].values()) / sum([*found["trainable"].values(), *found["frozen"].values()])
     memory = f"{size(peak)} measured" if peak else "not measured"
     if predicted := found["predicted_peak_bytes"]:
-        memory += f", {size(predicted)} estimated" + (f" ({predicted / peak - 1:+.1%})" if peak else "")
+        memory += f", {size(predicted)} estimated" + (f" ({predicted / peak - 1:+z.1%})" if peak else "")
     speed = "not measured: the first two steps are never timed"
     if seconds := found["step_seconds"]:
         speed = (
@@ -200,7 +203,7 @@ def as_text(found: dict[str, Any]) -> str:
         "attention": ", ".join(found["kernels"]) or "not seen",
         "padding": "not seen" if found["padding"] is None else f"{found['padding']:.0%} of the tokens",
         "longest batch": f"{shape(found['longest_batch'])} so far (`vramlab lengths` finds the longest to come)",
-        "peak": memory + (f", for {shape(found['peak_batch'])}" if found["peak_batch"] else ""),
+        "peak": memory + (f", for {shape(found['peak_batch'])}" if found["peak_batch"] and (peak or predicted) else ""),
         "reserved": found["reserved_bytes"] and f"{size(found['reserved_bytes'])} measured, with the allocator's slack",
         "speed": speed,
         "usual speed": (

@@ -132,7 +132,7 @@ def _same_update(answer: Callable[[Any, Any, Batch], object]) -> None:
         def update(rows: int, model: Any = reference, batch: Batch = batch) -> torch.Tensor:
             """The sum of each micro-batch's own update."""
             parts = zip(*(tensor.split(rows) for tensor in _copy(batch, 18).values()), strict=True)
-            loss = sum(model(**dict(zip(batch, part, strict=True))).loss for part in parts)
+            loss = torch.stack([model(**dict(zip(batch, part, strict=True))).loss for part in parts]).sum()
             return -0.1 * torch.nn.utils.parameters_to_vector(torch.autograd.grad(loss, list(model.parameters())))
 
         answer(model, optimizer, _copy(batch))
