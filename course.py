@@ -25,6 +25,7 @@ STAMP = VENV / "vramlab-installed.txt"  # what was installed, or UNFINISHED
 UNFINISHED = "unfinished"
 MY_COURSE = ROOT / "my-course"
 FIRST_LESSON = "00_where_memory_goes.ipynb"
+LONGEST_FOLDER = 67  # Windows stops at 259 characters, and torch's deepest file adds 192
 STICK = "VRAMLAB_STICK"
 PLATFORM = f"{sys.platform}-{platform.machine().lower()}-python{sys.version_info[0]}.{sys.version_info[1]}"
 
@@ -95,6 +96,8 @@ def set_up() -> None:
             "PyTorch has no build for Intel Macs. Use Colab (docs/installing.md), or on Apple silicon an arm64 Python."
         )
 
+    if sys.platform == "darwin" and 0 < int(platform.mac_ver()[0].split(".")[0] or 0) < 14:
+        sys.exit("This PyTorch needs macOS 14 or later. Update macOS, or use Colab (docs/installing.md).")
     source = where_to_install_from()
 
     # An install that was cut off can leave half a package that pip believes whole, so start afresh.
@@ -108,6 +111,10 @@ def set_up() -> None:
     STAMP.write_text(UNFINISHED)
     print("Installing the course. The first time takes a few minutes.", flush=True)
     if run("pip", "install", *source, "--constraint", "constraints.txt", "--editable", ".[dev]"):
+        if os.name == "nt" and len(str(ROOT)) > LONGEST_FOLDER:
+            print(
+                f"If pip names a missing file or a long path, move this folder somewhere short, like C:\\{ROOT.name}."
+            )
         sys.exit(
             "The install failed; pip says why above. Check the connection and the free disk space, then run "
             "the same command again. What was downloaded is kept."

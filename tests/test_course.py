@@ -1,9 +1,11 @@
 import json
+import os
 import shutil
 
 import pytest
 
 import course
+from vramlab import fetching
 from vramlab.cli import main
 
 
@@ -37,6 +39,7 @@ class Machine:
 
     def __init__(self, folder, monkeypatch):
         self.started, self.install = [], lambda: 0
+        monkeypatch.setattr(os, "environ", {name: value for name, value in os.environ.items() if name != course.STICK})
         for name in ("constraints.txt", "pyproject.toml"):
             shutil.copy(course.ROOT / name, folder)
         for name in ("VENV", "PYTHON", "STAMP", "MY_COURSE", "ROOT"):
@@ -47,6 +50,8 @@ class Machine:
         if command[2] == "venv":
             course.PYTHON.parent.mkdir(parents=True, exist_ok=True)
             course.PYTHON.touch()
+        if "install" in command:
+            self.pip = command
         if "--version" not in command:
             self.started.append(command[2])
         return self.install() if "install" in command else 0
@@ -88,3 +93,41 @@ def test_a_wrong_python_is_named(machine, monkeypatch):
     monkeypatch.setattr(course.sys, "version_info", (3, 10, 0))
     with pytest.raises(SystemExit, match=r"3\.11 to 3\.13, and this is 3\.10"):
         machine.run("setup")
+
+
+@pytest.mark.parametrize(("chip", "release", "says"), [("x86_64", "15.1", "Intel Macs"), ("arm64", "13.6", "macOS 14")])
+def test_a_mac_without_a_torch_is_sent_to_colab(machine, monkeypatch, chip, release, says):
+    monkeypatch.setattr(course.sys, "platform", "darwin")
+    monkeypatch.setattr(course.platform, "machine", lambda: chip)
+    monkeypatch.setattr(course.platform, "mac_ver", lambda: (release, None, chip))
+    with pytest.raises(SystemExit, match=f"{says}.*Colab"):
+        machine.run("setup")
+
+
+@pytest.mark.parametrize(
+    ("platform", "pins", "options", "says"),
+    [
+        (fetching.platform_name(), None, {"--no-index", "--find-links"}, "can come out"),
+        (fetching.platform_name(), "torch==1", {"--find-links"}, "another version"),
+        ("win32-arm64-python3.9", None, set(), "only for win32-arm64-python3.9"),
+    ],
+)
+def test_set_up_uses_what_the_stick_has(machine, tmp_path, monkeypatch, capsys, platform, pins, options, says):
+    wheels = tmp_path / "my stick" / "wheels" / platform
+    wheels.mkdir(parents=True)
+    (wheels / "constraints.txt").write_text(pins or (course.ROOT / "constraints.txt").read_text())
+    (tmp_path / "my stick" / "vramlab-stick.json").touch()
+    monkeypatch.chdir(tmp_path)
+    assert machine.run("setup", "--stick", "my stick") == ["venv", "pip", "vramlab"]
+    assert {"--no-index", "--find-links"} & set(machine.pip) == options and says in capsys.readouterr().out
+    assert os.environ[course.STICK] == str(tmp_path / "my stick")  # whole, since the notebooks run elsewhere
+    shutil.rmtree(tmp_path / "my stick")
+    assert machine.run("--stick=my stick", "--no-browser")[-1] == "jupyterlab"
+
+
+def test_a_missing_stick_is_named_before_anything_is_made(machine, tmp_path):
+    with pytest.raises(SystemExit, match="no stick at"):
+        machine.run("--stick", str(tmp_path / "E"))
+    with pytest.raises(SystemExit, match="needs the folder"):
+        machine.run("--stick")
+    assert not course.VENV.exists()

@@ -147,7 +147,7 @@ def main() -> int:
     options = parser.parse_args()
     paths, home, failed = chosen(options.names), options.home.expanduser().resolve(), 0
     libraries = colab_libraries(home, options.python)
-    os.environ["VRAMLAB_PROGRESS"] = "0"
+    os.environ.update(VRAMLAB_PROGRESS="0", PYDEVD_DISABLE_FILE_VALIDATION="1")  # the old kernel warns at length
     with tempfile.TemporaryDirectory() as scratch:
         source = ROOT.as_uri() if options.git else build_wheel(Path(scratch))
         for path in paths:

@@ -1,6 +1,7 @@
 """`vramlab init`: a learner's own copy of the lessons, the labs and the pages that go with them."""
 
 import json
+import re
 from pathlib import Path
 
 from ._files import DOCS, LABS, NOTEBOOKS
@@ -33,6 +34,8 @@ def _course() -> dict[str, str]:
 
 def _without_outputs(path: Path) -> str:
     notebook = json.loads(path.read_text(encoding="utf-8"))
+    title = notebook["cells"][0]  # its badge opens the public notebook, and is a broken picture without a network
+    title["source"] = re.sub(r"\n\n\[!\[Open in Colab\].*", "", "".join(title["source"])).splitlines(keepends=True)
     for cell in notebook["cells"]:
         if cell["cell_type"] == "code":
             cell.update(outputs=[], execution_count=None)

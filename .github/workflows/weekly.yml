@@ -1,0 +1,57 @@
+# Learners on Colab, and those who install without the pins, get whatever is new. This finds out first.
+name: Weekly
+
+on:
+  schedule:
+    - cron: "17 4 * * 1"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+env:
+  PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu # PyPI's torch brings several GB of CUDA
+
+jobs:
+  newest:
+    name: The newest libraries
+    runs-on: ubuntu-latest
+    timeout-minutes: 90
+    env:
+      VRAMLAB_CHROMIUM: google-chrome
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.13"
+      - run: python -m pip install --editable ".[dev]"
+      - run: vramlab fetch
+      - run: vramlab check
+      - run: python -m pytest --nbval --nbval-current-env --numprocesses=2 --dist=loadscope notebooks labs tests
+
+  colab:
+    name: Colab's libraries
+    runs-on: ubuntu-latest
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.13"
+      - run: python -m pip install --constraint constraints.txt . nbclient
+      - run: vramlab fetch
+      - run: python tools/colab.py
+
+  pins:
+    name: The pins, for Windows and macOS
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    env:
+      PIP_EXTRA_INDEX_URL: "" # as a learner has it
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.13"
+      - run: python -m pip install --editable .
+      - run: python tools/platforms.py

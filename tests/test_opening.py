@@ -1,0 +1,138 @@
+import importlib.metadata
+import importlib.util
+import json
+import shutil
+import subprocess
+from importlib.machinery import ModuleSpec
+
+import build_notebooks
+import colab
+import nbformat
+import opening
+import pytest
+
+from vramlab import copy_course
+
+CELL = opening.with_source(opening.FIRST_CELL.read_text(encoding="utf-8").strip(), "")
+NOTEBOOKS = ["notebooks/00_where_memory_goes", "notebooks/08_zero_and_offload", "labs/00_where_memory_goes_lab"]
+NOTEBOOKS += ["labs/solutions/00_where_memory_goes_lab"]
+URL = "https://github.com/OWNER/NAME"
+
+
+def test_every_notebook_has_the_same_first_cell():
+    cells = {path: nbformat.read(path, as_version=4).cells[1].source for path in opening.stored_notebooks()}
+    wanted = opening.FIRST_CELL.read_text(encoding="utf-8").strip()
+    assert {cell.replace(",zero]", "]") for cell in cells.values()} == {wanted}, "run tools/opening.py"
+    assert [path.stem for path, cell in cells.items() if cell != wanted] == ["08_zero_and_offload"]
+
+
+def test_the_first_cell_is_idle_where_the_course_is_installed(monkeypatch, capsys):
+    monkeypatch.setattr(subprocess, "run", lambda *args, **kwargs: pytest.fail("it ran pip"))
+    exec(CELL, {})
+    assert capsys.readouterr() == ("", "")
+
+
+@pytest.fixture(params=[None, ModuleSpec("vramlab", None)], ids=["nothing", "a folder named vramlab"])
+def pip_commands(request, monkeypatch, tmp_path):
+    """A machine without the course, where pip only notes what it was asked."""
+    commands, find_spec = [], importlib.util.find_spec
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(
+        importlib.util, "find_spec", lambda name: request.param if name == "vramlab" else find_spec(name)
+    )
+    monkeypatch.setattr(subprocess, "run", lambda pip, **_: commands.append(pip) or subprocess.CompletedProcess(pip, 0))
+    return commands
+
+
+def test_without_a_source_the_first_cell_asks_for_one(pip_commands):
+    with pytest.raises(SystemExit, match=r"(?s)Where is the course\?.*git URL.*upload"):
+        exec(CELL, {})
+    assert pip_commands == []
+
+
+@pytest.mark.parametrize("source", [URL, f" git+{URL} ", "", "vramlab-0.1.0-py3-none-any.whl"])
+def test_the_first_cell_installs_without_replacing_torch(source, pip_commands, tmp_path):
+    wheel = tmp_path / "vramlab-0.1.0-py3-none-any.whl"
+    wheel.touch()
+    exec(opening.with_source(CELL, source), {})
+    assert f"vramlab[lessons] @ {f'git+{URL}' if URL in source else wheel.as_uri()}" in pip_commands[0]
+    assert {f"{name}=={importlib.metadata.version(name)}" for name in ("torch", "ipywidgets")} <= set(pip_commands[0])
+
+
+def test_a_failed_install_shows_what_pip_said(pip_commands, monkeypatch):
+    monkeypatch.setattr(subprocess, "run", lambda pip, **_: subprocess.CompletedProcess(pip, 1, "", "no such repo"))
+    with pytest.raises(SystemExit, match=r"(?s)Check SOURCE.*no such repo"):
+        exec(opening.with_source(CELL, URL), {})
+
+
+@pytest.fixture
+def clone(tmp_path, monkeypatch):
+    """A few of the notebooks, with no address in them yet."""
+    for name in [*(f"{name}.ipynb" for name in NOTEBOOKS), "notebooks/source/_first_cell.py"]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(opening.ROOT / name, tmp_path / name)
+    (tmp_path / "README.md").write_text(f"# Title\n\n{opening.README_MARK}\n\nText\n")
+    monkeypatch.setattr(opening, "FIRST_CELL", tmp_path / opening.FIRST_CELL.relative_to(opening.ROOT))
+    monkeypatch.setattr(opening, "ROOT", tmp_path)
+    opening.main([""])
+    return tmp_path
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*.*")}
+
+
+def test_one_command_writes_the_address_everywhere_and_nothing_else(clone, monkeypatch):
+    before = contents(clone)
+    opening.main(["https://github.com/FORMER/NAME"])
+    opening.main(["git@github.com:OWNER/NAME.git", "--branch", "v1"])
+    for name in NOTEBOOKS:
+        path = clone / f"{name}.ipynb"
+        title, install, *rest = nbformat.read(path, as_version=4).cells
+        assert f"/github/OWNER/NAME/blob/v1/{name}.ipynb)" in title.source and "FORMER" not in title.source
+        assert f'SOURCE = "{URL}@v1"\n' in install.source
+        assert rest == nbformat.reads(before[path].decode(), as_version=4).cells[2:]
+    assert f"/blob/v1/{NOTEBOOKS[0]}.ipynb) <!--" in (clone / "README.md").read_text()
+
+    lesson = clone / f"{NOTEBOOKS[0]}.ipynb"
+    monkeypatch.setattr(build_notebooks, "stored_at", lambda source, blank: lesson)
+    rebuilt, stored = build_notebooks.from_source(build_notebooks.LESSONS[0]), nbformat.read(lesson, as_version=4)
+    assert rebuilt.cells[0].source.splitlines()[:4] == stored.cells[0].source.splitlines()[:4]  # title and badge
+    assert rebuilt.cells[1].source == stored.cells[1].source
+    assert json.loads(copy_course._without_outputs(lesson))["cells"][0] == json.loads(before[lesson])["cells"][0]
+
+    opening.main([""])
+    assert contents(clone) == before
+
+
+def test_another_host_gets_the_address_and_no_badge(clone, capsys):
+    opening.main(["https://git.example.org/team/course.git"])
+    title, install = nbformat.read(clone / f"{NOTEBOOKS[0]}.ipynb", as_version=4).cells[:2]
+    assert "Open in Colab" not in title.source and '"https://git.example.org/team/course.git"' in install.source
+    assert "no badges" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("url", [URL, f"{URL}/", f"{URL}.git", f"git+{URL}", "github.com/OWNER/NAME"])
+def test_spellings_of_one_address(url):
+    assert opening.as_source(url) == URL
+    assert opening.as_source(f"{URL}/tree/dev") == f"{URL}@dev"
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["NAME", "https://github.com/OWNER", f"{URL}/issues/3", "https://me:token@github.com/a/b", 'https://a.example/"b'],
+)
+def test_a_wrong_address_changes_nothing(clone, url):
+    before = contents(clone)
+    with pytest.raises(SystemExit):
+        opening.main([url])
+    assert contents(clone) == before
+
+
+def test_the_colab_run_notices_what_does_not_stop_a_cell():
+    path = opening.ROOT / f"{NOTEBOOKS[-1]}.ipynb"
+    solution = nbformat.read(path, as_version=4)
+    assert colab.faults_in(solution, path) == []
+    assert "summary says" in colab.faults_in(solution, opening.ROOT / f"{NOTEBOOKS[-2]}.ipynb")[0]  # a blank passed
+    solution.cells[1].outputs = [nbformat.v4.new_output("error", ename="KeyError", evalue="x", traceback=[])]
+    assert colab.faults_in(solution, path) == ["KeyError: x"]
