@@ -178,7 +178,7 @@ def test_the_ranks_are_two_other_processes_and_one_that_fails_alone_is_reported(
         dist.all_reduce(torch.tensor([1 / (1 - dist.get_rank())]))
 
     monkeypatch.setattr(two_ranks, "GRACE_SECONDS", 0.1)
-    check("08.1", fails_on_rank_1)
-    assert re.search(r"In fails_on_rank_1, line \d+ \(dist.*ZeroDivisionError", grading.results["08.1"].message)
+    check("08.2", fails_on_rank_1)
+    assert re.search(r"In fails_on_rank_1, line \d+ \(dist.*ZeroDivisionError", grading.results["08.2"].message)
     assert "[rank 1] so far, so good" in capsys.readouterr().out
     assert None not in [process.poll() for process in processes]  # rank 0 was still waiting, and has been ended

@@ -3,9 +3,8 @@
 #
 # *About 20 minutes, after [lesson 08](../notebooks/08_zero_and_offload.ipynb).*
 #
-# You will write DDP and then ZeRO stage 1 in plain PyTorch, and choose a DeepSpeed config for a budget. The first two
-# checks run your code in **two real processes** on the CPU, one for each rank. They take a few seconds to start,
-# once.
+# You will choose a DeepSpeed config for a budget, and then write DDP and ZeRO stage 1 in plain PyTorch. The last two
+# checks run your code in **two real processes** on the CPU, one for each rank. They take a few seconds to start.
 #
 # Fill each gap and run its cell: `check` tries your code, and tells you what is wrong if something is. Do the
 # exercises in any order. If you are stuck, open a hint.
@@ -18,95 +17,9 @@ from vramlab import estimate
 from vramlab.teach import check, summary
 
 # %% [markdown]
-# Both ranks run the same code, and talk through `torch.distributed`. These calls are all that you need. The last
-# three are **collectives**: each waits for the other rank to make the same call, with a tensor of the same size.
+# ## 1 · Warm-up: choose a config for a budget
 #
-# | Call | What it does |
-# |---|---|
-# | `dist.get_rank()` | Returns 0 in one process and 1 in the other |
-# | `dist.get_world_size()` | Returns the number of ranks, here 2 |
-# | `dist.all_reduce(tensor)` | Replaces `tensor`, in place, by its sum over the ranks |
-# | `dist.broadcast(tensor, src)` | Replaces `tensor`, in place, by rank `src`'s |
-# | `dist.all_gather(pieces, tensor)` | Fills the list of tensors `pieces` with each rank's `tensor` |
-#
-# They work only inside a check, not in this notebook's own process. `print` works there too.
-#
-# ## 1 · Warm-up: DDP
-#
-# Each rank has run a backward pass on its own rows. Replace the gradient of each of `model`'s parameters by its mean
-# over the ranks. Frozen parameters have none. There is nothing to return.
-
-
-# %%
-def average_gradients(model):
-    # BEGIN SOLUTION
-    for p in model.parameters():
-        if p.grad is not None:
-            dist.all_reduce(p.grad)
-            p.grad /= dist.get_world_size()
-    # END SOLUTION
-
-
-check("08.1", average_gradients)
-
-# %% [markdown] tags=["hints"]
-# Go through `model.parameters()`, and skip those whose `.grad` is `None`.
-#
-# `dist.all_reduce(p.grad)` leaves the sum in `p.grad`, and returns nothing. Then divide.
-
-# %% [markdown]
-# ## 2 · Stretch: shard Adam's state
-#
-# `weights` is the whole model as one flat tensor, the same on both ranks. Its length may be odd. On each call of
-# `step`, a rank is given its *own* gradient for all of it.
-#
-# When `step` returns, `weights` must have changed in place, on both ranks, just as `torch.optim.AdamW([weights],
-# lr=lr)` would change it for the mean of the gradients. You may use that class. But between steps a rank may hold
-# only its half of the two moments: **4 bytes a parameter** beside the weights, not 8. The check allows 5.
-
-
-# %%
-class ShardedAdamW:
-    def __init__(self, weights, lr):
-        # BEGIN SOLUTION
-        self.shards = weights.chunk(dist.get_world_size())  # views: to change one is to change `weights`
-        self.mine = self.shards[dist.get_rank()]
-        self.optimizer = torch.optim.AdamW([self.mine], lr=lr)
-        # END SOLUTION
-
-    def step(self, gradient):
-        # BEGIN SOLUTION
-        dist.all_reduce(gradient)
-        gradient /= dist.get_world_size()
-        self.mine.grad = gradient.chunk(dist.get_world_size())[dist.get_rank()]
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        for owner, shard in enumerate(self.shards):
-            dist.broadcast(shard, owner)
-        # END SOLUTION
-
-
-check("08.2", ShardedAdamW)
-
-# %% [markdown] tags=["hints"]
-# `weights.chunk(2)` gives two views, not copies. Give an AdamW this rank's view alone, and it updates that half of
-# `weights` in place.
-#
-# A step has three parts. Average the gradient. Set your half of it as your view's `.grad`, and let the optimizer
-# step. Then get the other half of the weights from the rank that updated it.
-#
-# The halves may differ in length, which `all_gather` refuses. Broadcast each from its owner, on both ranks. And let
-# go of `.grad` afterwards: a slice keeps the whole gradient alive.
-
-# %% [markdown] tags=["solution"]
-# That is stage 1. Each rank was sent the whole mean gradient and used half of it. Stage 2 sends each rank only its
-# own half, with a collective called `reduce_scatter`, and does so piece by piece while the backward pass is still
-# running.
-
-# %% [markdown]
-# ## 3 · Choose a config for a budget
-#
-# Back in one process. Sharding more costs traffic, and offloading costs more still, so take the first of these six
+# Sharding more costs traffic, and offloading costs more still, so take the first of these six
 # that works:
 #
 # > stage 1, stage 2, stage 3, stage 2 with the optimizer offloaded, stage 3 with the optimizer offloaded, stage 3
@@ -137,7 +50,7 @@ def deepspeed_config(setup, host_ram):
     # END SOLUTION
 
 
-check("08.3", deepspeed_config)
+check("08.1", deepspeed_config)
 
 # %% [markdown] tags=["hints"]
 # Loop over six pairs of a stage and an offload, and return at the first that works. Without offload, `host_bytes` may
@@ -147,6 +60,92 @@ check("08.3", deepspeed_config)
 #
 # The last choice is `{"zero_optimization": {"stage": 3, "offload_optimizer": {"device": "cpu"}, "offload_param":
 # {"device": "cpu"}}}`. The others leave keys out.
+
+# %% [markdown]
+# ## 2 · DDP, on two processes
+#
+# Both ranks run the same code, and talk through `torch.distributed`. These calls are all that you need. The last
+# three are **collectives**: each waits for the other rank to make the same call, with a tensor of the same size.
+#
+# | Call | What it does |
+# |---|---|
+# | `dist.get_rank()` | Returns 0 in one process and 1 in the other |
+# | `dist.get_world_size()` | Returns the number of ranks, here 2 |
+# | `dist.all_reduce(tensor)` | Replaces `tensor`, in place, by its sum over the ranks |
+# | `dist.broadcast(tensor, src)` | Replaces `tensor`, in place, by rank `src`'s |
+# | `dist.all_gather(pieces, tensor)` | Fills the list of tensors `pieces` with each rank's `tensor` |
+#
+# They work only inside a check, not in this notebook's own process. Whatever a rank prints is shown here.
+#
+# Each rank has run a backward pass on its own rows. Replace the gradient of each of `model`'s parameters by its mean
+# over the ranks. Frozen parameters have none. There is nothing to return.
+
+
+# %%
+def average_gradients(model):
+    # BEGIN SOLUTION
+    for p in model.parameters():
+        if p.grad is not None:
+            dist.all_reduce(p.grad)
+            p.grad /= dist.get_world_size()
+    # END SOLUTION
+
+
+check("08.2", average_gradients)
+
+# %% [markdown] tags=["hints"]
+# Go through `model.parameters()`, and skip those whose `.grad` is `None`.
+#
+# `dist.all_reduce(p.grad)` leaves the sum in `p.grad`, and returns nothing. Then divide.
+
+# %% [markdown]
+# ## 3 · Stretch: shard Adam's state
+#
+# `weights` is the whole model as one flat tensor, the same on both ranks. Its length may be odd. On each call of
+# `step`, a rank is given its *own* gradient for all of it.
+#
+# When `step` returns, `weights` must have changed in place, on both ranks, just as `torch.optim.AdamW([weights],
+# lr=lr)` would change it for the mean of the gradients. You may use that class. But between steps a rank may hold
+# only its half of the two moments: **4 bytes a parameter** beside the weights, not 8. The check allows 5.
+
+
+# %%
+class ShardedAdamW:
+    def __init__(self, weights, lr):
+        # BEGIN SOLUTION
+        self.shards = weights.chunk(dist.get_world_size())  # views: to change one is to change `weights`
+        self.mine = self.shards[dist.get_rank()]
+        self.optimizer = torch.optim.AdamW([self.mine], lr=lr)
+        # END SOLUTION
+
+    def step(self, gradient):
+        # BEGIN SOLUTION
+        dist.all_reduce(gradient)
+        gradient /= dist.get_world_size()
+        self.mine.grad = gradient.chunk(dist.get_world_size())[dist.get_rank()]
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        for owner, shard in enumerate(self.shards):
+            dist.broadcast(shard, owner)
+        # END SOLUTION
+
+
+check("08.3", ShardedAdamW)
+
+# %% [markdown] tags=["hints"]
+# `weights.chunk(2)` gives two views, not copies. Give an AdamW this rank's view alone, and it updates that half of
+# `weights` in place.
+#
+# A step has three parts. Average the gradient. Set your half of it as your view's `.grad`, and let the optimizer
+# step. Then get the other half of the weights from the rank that updated it.
+#
+# The halves may differ in length, which `all_gather` refuses. Broadcast each from its owner, on both ranks. And let
+# go of `.grad` afterwards: a slice keeps the whole gradient alive.
+
+# %% [markdown] tags=["solution"]
+# That is stage 1. Each rank was sent the whole mean gradient and used half of it. Stage 2 sends each rank only its
+# own half, with a collective called `reduce_scatter`, and does so piece by piece while the backward pass is still
+# running.
 
 # %% [markdown]
 # ## What you have done

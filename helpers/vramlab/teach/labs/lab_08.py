@@ -1,4 +1,4 @@
-"""Lab 08: DDP and ZeRO stage 1 on two real processes, and a DeepSpeed config for a budget."""
+"""Lab 08: a DeepSpeed config for a budget, then DDP and ZeRO stage 1 on two real processes."""
 
 import gc
 from collections.abc import Callable
@@ -14,6 +14,64 @@ from ...units import GiB, size
 from .expect import expect, expect_kind, expect_tensor
 from .grading import Exercise, Wrong
 from .two_ranks import on_two_ranks
+
+_Choice = tuple[int, str | None]
+_LADDER: list[_Choice] = [(1, None), (2, None), (3, None), (2, "optimizer"), (3, "optimizer"), (3, "all")]
+_FULL = Setup(method="full", dtype="bf16", optimizer="adamw_fused", seq_len=1024, checkpointing=True)
+_MACHINES = (  # model, method, card, how many, GiB of RAM
+    ("Llama-2-7B", "full", "A100-80GB", 8, 512),
+    ("Llama-2-7B", "full", "A100-40GB", 8, 512),
+    ("Llama-2-7B", "full", "A100-40GB", 6, 512),
+    ("Llama-2-7B", "full", "RTX 4090", 8, 512),
+    ("Llama-2-7B", "full", "A100-40GB", 2, 256),
+    ("Llama-2-7B", "full", "A100-40GB", 2, 64),
+    ("Llama-2-7B", "full", "RTX 3060", 4, 256),
+    ("Qwen2.5-32B", "lora", "A100-40GB", 2, 64),
+    ("Qwen2.5-32B", "lora", "RTX 4090", 1, 128),
+    ("Qwen2.5-32B", "full", "A100-80GB", 1, 128),
+)
+
+
+def _words(choice: _Choice | None) -> str:
+    offloads = {None: "", "optimizer": " with the optimizer offloaded", "all": " with everything offloaded"}
+    return f"stage {choice[0]}{offloads[choice[1]]}" if choice else "None"
+
+
+def _read(config: Any) -> _Choice:
+    expect_kind(config, dict, "a dict")
+    zero = config.get("zero_optimization")
+    expect(isinstance(zero, dict) and "stage" in zero, 'DeepSpeed looks for "stage" inside "zero_optimization".')
+    sections = [zero.get(key) or {} for key in ("offload_optimizer", "offload_param")]
+    expect(all(isinstance(part, dict) for part in sections), 'An offload is written as {"device": "cpu"}.')
+    optimizer, weights = (section.get("device") == "cpu" for section in sections)
+    expect(optimizer or not weights, 'To offload everything takes both "offload_optimizer" and "offload_param".')
+    choice = zero["stage"], "all" if weights else "optimizer" if optimizer else None
+    expect(choice in _LADDER, f"The stage is 1, 2 or 3, as a number, and this is none of the six choices: {zero}")
+    return choice
+
+
+def _obstacle(setup: Setup, choice: _Choice, host_ram: int) -> str:
+    report = estimate(setup.replace(sharding=f"zero{choice[0]}", offload=choice[1]))
+    on_host = setup.n_gpus * (report.host_bytes or 0)
+    if report.verdict != "fits":
+        return f'Its verdict is "{report.verdict}", at {size(report.peak_bytes)} a card (estimated), not "fits".'
+    return f"All the ranks together would offload {size(on_host)} (estimated)." * (on_host > host_ram)
+
+
+def _deepspeed_config(answer: Callable[[Setup, int], Any]) -> str:
+    said = []
+    for model, method, gpu, n_gpus, ram in _MACHINES:
+        setup = _FULL.replace(model=model, method=method, gpu=gpu, n_gpus=n_gpus)
+        case = f"{model} ({method}) on {n_gpus} × {gpu} with {ram} GiB of RAM"
+        right = next((choice for choice in _LADDER if not _obstacle(setup, choice, ram * GiB)), None)
+        config = answer(setup, ram * GiB)
+        got = None if config is None else _read(config)
+        if got != right:
+            why = _obstacle(setup, got, ram * GiB) if got else ""
+            raise Wrong(f"For {case} you chose {_words(got)}. " + (why or f"The first that works is {_words(right)}."))
+        said.append(f"{case}: {_words(got)}.")
+    return f"Right for {len(said)} machines (estimated). For example, {said[4]}"
+
 
 # The functions that the ranks run are nested, and use nothing of the course, so that they travel whole.
 
@@ -117,66 +175,8 @@ def _sharded_adamw(answer: Any) -> str:
     )
 
 
-_Choice = tuple[int, str | None]
-_LADDER: list[_Choice] = [(1, None), (2, None), (3, None), (2, "optimizer"), (3, "optimizer"), (3, "all")]
-_FULL = Setup(method="full", dtype="bf16", optimizer="adamw_fused", seq_len=1024, checkpointing=True)
-_MACHINES = (  # model, method, card, how many, GiB of RAM
-    ("Llama-2-7B", "full", "A100-80GB", 8, 512),
-    ("Llama-2-7B", "full", "A100-40GB", 8, 512),
-    ("Llama-2-7B", "full", "A100-40GB", 6, 512),
-    ("Llama-2-7B", "full", "RTX 4090", 8, 512),
-    ("Llama-2-7B", "full", "A100-40GB", 2, 256),
-    ("Llama-2-7B", "full", "A100-40GB", 2, 64),
-    ("Llama-2-7B", "full", "RTX 3060", 4, 256),
-    ("Qwen2.5-32B", "lora", "A100-40GB", 2, 64),
-    ("Qwen2.5-32B", "lora", "RTX 4090", 1, 128),
-    ("Qwen2.5-32B", "full", "A100-80GB", 1, 128),
-)
-
-
-def _words(choice: _Choice | None) -> str:
-    offloads = {None: "", "optimizer": " with the optimizer offloaded", "all": " with everything offloaded"}
-    return f"stage {choice[0]}{offloads[choice[1]]}" if choice else "None"
-
-
-def _read(config: Any) -> _Choice:
-    expect_kind(config, dict, "a dict")
-    zero = config.get("zero_optimization")
-    expect(isinstance(zero, dict) and "stage" in zero, 'DeepSpeed looks for "stage" inside "zero_optimization".')
-    sections = [zero.get(key) or {} for key in ("offload_optimizer", "offload_param")]
-    expect(all(isinstance(part, dict) for part in sections), 'An offload is written as {"device": "cpu"}.')
-    optimizer, weights = (section.get("device") == "cpu" for section in sections)
-    expect(optimizer or not weights, 'To offload everything takes both "offload_optimizer" and "offload_param".')
-    choice = zero["stage"], "all" if weights else "optimizer" if optimizer else None
-    expect(choice in _LADDER, f"The stage is 1, 2 or 3, as a number, and this is none of the six choices: {zero}")
-    return choice
-
-
-def _obstacle(setup: Setup, choice: _Choice, host_ram: int) -> str:
-    report = estimate(setup.replace(sharding=f"zero{choice[0]}", offload=choice[1]))
-    on_host = setup.n_gpus * (report.host_bytes or 0)
-    if report.verdict != "fits":
-        return f'Its verdict is "{report.verdict}", at {size(report.peak_bytes)} a card (estimated), not "fits".'
-    return f"All the ranks together would offload {size(on_host)} (estimated)." * (on_host > host_ram)
-
-
-def _deepspeed_config(answer: Callable[[Setup, int], Any]) -> str:
-    said = []
-    for model, method, gpu, n_gpus, ram in _MACHINES:
-        setup = _FULL.replace(model=model, method=method, gpu=gpu, n_gpus=n_gpus)
-        case = f"{model} ({method}) on {n_gpus} × {gpu} with {ram} GiB of RAM"
-        right = next((choice for choice in _LADDER if not _obstacle(setup, choice, ram * GiB)), None)
-        config = answer(setup, ram * GiB)
-        got = None if config is None else _read(config)
-        if got != right:
-            why = _obstacle(setup, got, ram * GiB) if got else ""
-            raise Wrong(f"For {case} you chose {_words(got)}. " + (why or f"The first that works is {_words(right)}."))
-        said.append(f"{case}: {_words(got)}.")
-    return f"Right for {len(said)} machines (estimated). For example, {said[4]}"
-
-
 EXERCISES = (
+    Exercise("Choose a config", _deepspeed_config),
     Exercise("DDP", _average_gradients),
     Exercise("Shard Adam's state", _sharded_adamw),
-    Exercise("Choose a config", _deepspeed_config),
 )
