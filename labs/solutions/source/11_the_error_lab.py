@@ -200,4 +200,4 @@ check("11.3", guilty_rows)
 summary("11", name="")
 
 # %% [markdown]
-# **Next:** [12 · The clinic](../notebooks/12_the_clinic.ipynb)
+# **Next:** [12 · The clinic: can you make it fit?](../notebooks/12_the_clinic.ipynb)
