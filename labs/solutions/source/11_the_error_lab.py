@@ -88,12 +88,12 @@ check("11.1", read_message)
 # ## 2 · Name the cause
 #
 # You get those five numbers, in bytes. Return two things, `cause, short`. The cause is the first of these strings
-# that applies. It is the lesson's table made exact, with one guard added, since every run has a few holes:
+# that applies. It is the lesson's table made exact:
 #
 # | Cause | When |
 # |---|---|
 # | `"another process"` | More than 2 GiB of the card is neither free nor reserved |
-# | `"fragmentation"` | The holes add up to more than the request, and to more than a tenth of the card |
+# | `"fragmentation"` | The holes add up to 1 GiB or more, and together with the free memory they would cover the request |
 # | `"one tensor"` | The request is more than a tenth of the card |
 # | `"simply full"` | Otherwise |
 #
@@ -107,7 +107,7 @@ def diagnose(tried, capacity, free, allocated, unallocated):
     short = max(0, tried - free - unallocated)
     if capacity - free - allocated - unallocated > 2 * GiB:
         return "another process", short
-    if unallocated > tried and unallocated > capacity / 10:
+    if unallocated >= GiB and tried <= unallocated + free:
         return "fragmentation", short
     if tried > capacity / 10:
         return "one tensor", short
