@@ -1,7 +1,8 @@
 # The conda route. In this folder:
 #   conda env create -f environment.yml      (or: micromamba create -f environment.yml)
 #   conda activate vramlab
-#   vramlab init my-course && jupyter lab my-course
+#   vramlab init my-course
+#   jupyter lab my-course
 name: vramlab
 channels:
   - conda-forge

@@ -60,7 +60,7 @@ def team_file(tmp_path, monkeypatch, config_file):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_format_1_opens(team_file, encoding):
-    team_file.write_text(FORMAT_1, encoding=encoding, newline="\r\n")
+    team_file.write_text(FORMAT_1.replace(" = ", "\xa0= "), encoding=encoding, newline="\r\n")
     assert gpu_names()[-3:] == ["Ours 48", "Slice", "Timed"]
     assert model_names()[-3:] == ["team/on-disk", "team/inline-0.1B", "acme/on-the-hub"]
     assert find_gpu("ours 48 généreux").capacity_bytes == 47.5 * GiB
@@ -145,6 +145,8 @@ def test_the_setting_names_another_file_or_none(team_file, monkeypatch):
         ("models/v1", "C:\\temp", "at models.on-disk.path: .*with /"),
         ('path = "models/v1"', "", "at models.on-disk: give either path or config"),
         ("hidden_size = 128", "hidden_size = 128.5", "config.hidden_size: .*whole number"),
+        ('"llama"', '"Llama"', "config.model_type: 'Llama' is not a type"),
+        ("format = 1", "```toml\nformat = 1", "(?s)line 1: .*Delete this line"),
         ("vocab_size = 500", "", "config: add vocab_size"),
         ("vocab_size = 500", "vocab_size = 500\nnum_key_value_head = 2", "did you mean num_key_value_heads"),
     ],

@@ -60,6 +60,7 @@ def how_to_install() -> str:
 def _installed_from() -> str | None:
     """The git URL, wheel or folder that pip noted, if it is still there."""
     from importlib import metadata
+    from urllib.parse import urlsplit
     from urllib.request import url2pathname
 
     try:
@@ -67,9 +68,10 @@ def _installed_from() -> str | None:
     except metadata.PackageNotFoundError:
         return None
     url = origin.get("url", "")
-    if url.startswith("file://") and not Path(url2pathname(url.removeprefix("file://"))).exists():
+    if url.startswith("file:") and not Path(url2pathname(urlsplit(url).path)).exists():
         return None
     if git := origin.get("vcs_info"):
+        url = url.replace("file:///", "file://localhost/")  # pip 23, which Python 3.11 brings, wants a host
         return f"{git['vcs']}+{url}@{git['commit_id']}"
     return url or None
 

@@ -86,7 +86,7 @@ def _parse(path: str, content: bytes) -> Team:
     found = Team(Path(path))
     tables = _tables(path, content)
     if type(tables.get("format")) is not int or tables["format"] < 1:
-        raise found.mistake(("format",), f"the file must start with the line `format = {FORMAT}`.")
+        raise found.mistake(("format",), f"the file must start with the line `format = {FORMAT}`, with no quotes.")
     if tables["format"] > FORMAT:
         raise found.mistake(("format",), f"this VRAM Lab reads formats up to {FORMAT}. Install a newer one.")
     _check_table(found, (), tables, {"format": float, "gpus": dict, "models": dict})
@@ -102,6 +102,7 @@ def _tables(path: str, content: bytes) -> dict[str, Any]:
         raise TeamFileError(f"{path} is too large to be a team's list of cards and models.")
     try:
         text = content.decode(json.detect_encoding(content))  # Windows writes a BOM, or UTF-16
+        text = re.sub(r"\r\n?", "\n", text).replace("\xa0", " ")  # web pages paste spaces that TOML refuses
         return tomllib.loads(text)
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
@@ -119,6 +120,8 @@ def _advice(line: str, reason: str) -> str:
         return "Give each name and each key once."
     if re.search("[\u201c\u201d\u2018\u2019]", line):
         return 'Use straight quotes (") in place of curly ones.'
+    if line.startswith("```"):
+        return "Delete this line: it belongs to the page that the text was copied from."
     if "\\" in line:
         return "Write a path with / in place of \\."
     return 'A heading looks like [gpus."RTX 6000"], and a line like capacity_gib = 47.5 or like = "L40S".'
@@ -167,6 +170,8 @@ def _check_model(found: Team, keys: tuple[str, ...], model: Any) -> None:
 def _check_config(found: Team, keys: tuple[str, ...], config: dict[str, Any]) -> None:
     if not isinstance(config.get("model_type"), str):
         raise found.mistake(keys, 'add model_type from the model\'s config.json, as in model_type = "llama".')
+    if not re.fullmatch("[a-z0-9_-]+", config["model_type"]):
+        raise found.mistake((*keys, "model_type"), f'{config["model_type"]!r} is not a type. One looks like "llama".')
     if config["model_type"] not in ("llama", "mistral", "qwen2", "qwen3"):
         return  # other architectures name their sizes in their own way, and transformers checks them
     absent = [key for key in (*_SIZES, "tie_word_embeddings", "sliding_window") if key not in config]

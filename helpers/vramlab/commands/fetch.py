@@ -22,7 +22,7 @@ def run(options: argparse.Namespace) -> None:
             raise SetupError("--wheels needs a folder to put them in: `vramlab fetch DIR --wheels`.")
         for model in MODELS:
             download(model)
-        cached = {"folder": None, "models": MODELS, "wheels": [], "bytes": None}
+        cached: dict[str, object] = {"folder": None, "models": MODELS, "wheels": [], "bytes": None}
         print(json.dumps(cached) if options.json else f"This machine has {' and '.join(MODELS)}.")
         return
 
