@@ -13,6 +13,7 @@ dependencies:
   - jupyterlab>=4.2
   - ipywidgets>=8
   - matplotlib-base>=3.8
+  - cloudpickle>=3
   - psutil
   - tqdm
   - pip
