@@ -96,7 +96,10 @@ def llama_factory_settings(setup: Setup) -> str:
 
 
 def changed_settings(before: Setup, after: Setup, trainer: str) -> tuple[dict[str, Any], list[str]]:
-    """What differs, in the keys of "LLaMA-Factory", "axolotl" or "TRL" (`None` for one to remove), and what no key says."""
+    """What differs, in the keys of "LLaMA-Factory", "axolotl" or else TRL; and lines for what no key can say.
+
+    A key to remove has the value `None`.
+    """
     values = {"LLaMA-Factory": _llama_factory_values, "axolotl": _axolotl_values}.get(trainer, _trl_values)
     old, new = values(before), values(after)
     changed = {key: value for key, value in new.items() if old.get(key) != value}
@@ -105,13 +108,13 @@ def changed_settings(before: Setup, after: Setup, trainer: str) -> tuple[dict[st
     zero = _deepspeed(after)["zero_optimization"] if after.uses_zero else {}
     zero = {key: value for key, value in zero.items() if value != "auto"}
     remarks = {
-        f'in the DeepSpeed config, "zero_optimization": {json.dumps(zero)}': is_sharded_anew and after.uses_zero,
-        "accelerate launch with an FSDP config": is_sharded_anew and after.sharding == "fsdp",
+        f'# in the DeepSpeed config: "zero_optimization": {json.dumps(zero)}': is_sharded_anew and after.uses_zero,
+        "# start with accelerate launch with an FSDP config": is_sharded_anew and after.sharding == "fsdp",
         "transformers.integrations.sdpa_attention.use_gqa_in_sdpa = lambda *args, **kwargs: False": (
             before.attention == "sdpa_math" and after.attention == "sdpa" and must_expand_keys(after)
         ),
-        "drop the call of prepare_model_for_kbit_training": before.prepare_kbit and not after.prepare_kbit,
-        "keep only model(...).loss, not the whole output": before.keep_logits and not after.keep_logits,
+        "# drop the call of prepare_model_for_kbit_training": before.prepare_kbit and not after.prepare_kbit,
+        "# keep only model(...).loss, not the whole output": before.keep_logits and not after.keep_logits,
     }
     return changed, [remark for remark, applies in remarks.items() if applies]
 

@@ -1,7 +1,8 @@
 """`doctor`: from a command, a config and an error to the cause and a fix.
 
-readers/ turns text into evidence, and run.py turns that into a `Setup`. reconcile.py holds the error against it.
-parts.py, causes.py and checks.py each offer findings, which findings.py ranks, and remedies.py says what to do.
+readers/ turns text into evidence, and understanding.py turns that into a `Run`. reconcile.py holds the error against
+it. parts.py, message_causes.py, later_causes.py and checks.py each offer findings, which are ranked by the `Weight` of
+their evidence, and remedies.py says what to do.
 """
 
 import os
@@ -10,18 +11,20 @@ from ..._files import DATA
 from ...errors import SetupError
 from ...gpus import Gpu
 from ...settings import Setup
-from .causes import host_memory, other_findings, when_nothing_is_known
 from .checks import setting_findings
 from .diagnosis import Diagnosis
 from .findings import Finding, Weight
+from .later_causes import later_findings
+from .message_causes import host_memory, message_findings, when_nothing_is_known
 from .parts import part_findings
 from .readers import read
 from .reconcile import reconcile
 from .remedies import find_remedies
-from .run import Run, understand
+from .run import Run
 from .speed import speed_remarks
 from .summary import verdict, what_was_read
 from .tensors import name_the_request
+from .understanding import understand
 
 __all__ = ["Diagnosis", "cases", "doctor"]
 
@@ -69,12 +72,20 @@ def _findings(run: Run) -> tuple[Setup, list[Finding]]:
     if run.failure and run.failure.is_on_host:
         found.append(host_memory(run, run.failure))
     elif not run.is_running:
-        found += part_findings(run, seen, tensors) + other_findings(run, seen, tensors)
-    if run.died and not any(finding.weight >= Weight.ASIDE for finding in found):
-        found += when_nothing_is_known(run)
+        direct = later_findings(run, seen, tensors)
+        direct += message_findings(run, run.failure, tensors) if run.failure else []
+        found += part_findings(run, seen, tensors)
+        # Once the failure has a cause outside the step, the parts of a step that fits are nobody's concern.
+        price = run.price()
+        if any(f.weight >= Weight.SCATTERED for f in direct) and not (price and run.overflows(price)):
+            found = [f for f in found if f.weight >= Weight.CONTRADICTED]
+        found += direct
+    checks = setting_findings(run)
+    if run.died and not any(finding.weight >= Weight.ASIDE for finding in found + checks):
+        found += when_nothing_is_known(run.failure)
     strongest = {finding.cause: finding for finding in sorted(found, key=lambda finding: finding.weight)}
     ignored = [f for f in found if f.cause == "ignored_setting" and f is not strongest[f.cause]]
-    return seen, sorted([*strongest.values(), *ignored, *setting_findings(run)], key=lambda finding: -finding.weight)
+    return seen, sorted([*strongest.values(), *ignored, *checks], key=lambda finding: -finding.weight)
 
 
 def _nothing_found(text: str) -> SetupError:

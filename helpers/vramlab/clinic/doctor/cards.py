@@ -20,13 +20,19 @@ _OTHERS = {
 }  # fmt: skip
 _USABLE = 0.985  # of the figure on the box, as torch reports it
 _NAME = (
-    r"(?<![A-Za-z\d./_-])(?:\d ?x)?(?P<name>(?:RTX|GTX)?[ -]?[1-5]0[6-9]0(?: ?Ti)?|[AHV][128]00|A10G?|A[34]0|A[456]000|H20|L40S?|L20"
-    r"|[LT]4|P100|P40)(?:s|D)?(?:(?=x\d)|(?![A-Za-z\d/]|\.\d| tokens| steps))"
+    r"(?<![A-Za-z\d./_-])(?:\d ?x)?(?P<name>(?:RTX|GTX)?[ -]?[1-5]0[6-9]0(?: ?Ti)?|[AHV][128]00|A10G?|A[34]0|A[456]000"
+    r"|H20|L40S?|L20|[LT]4|P100|P40)(?:s|D)?(?:(?=x\d)|(?![A-Za-z\d/]|\.\d| tokens| steps))"
     r"(?:[ _(-]{0,2}(?:SXM\d?|PCIE|with)?[ _-]?(?P<size>\d\d) ?G)?"
 )
-_MEMORY = r"(?<![\d.])(\d{1,3}) ?Gi?B?\b(?: of)? (?:card|gpu|vram|显存)|(?:on|have|has|with) (?:an? |my |1 )?(\d{1,3}) ?Gi?B\b(?! (?:of )?(?:host |system |cpu )?ram)"
-_CARD_WORD = (
-    r"(?:NVIDIA |Tesla |GeForce |RTX ?|PCIe |SXM |\d\d ?GB? )*(?:[AHVLTP]\d{1,4}|[1-5]0[6-9]0|GPUs?\b|cards?\b)"
+_MEMORY = (
+    r"(?<![\d.])([1-9]\d{0,2}) ?Gi?B?(?: of)? ?(?:card|gpu|vram|显存)"
+    r"|(?:on|have|has) (?:an? |my |1 )?([1-9]\d{0,2}) ?Gi?B\b(?! (?:of )?(?:host |system |cpu )?ram)"
+)
+_CARD = r"(?:[AHVLTP]\d{1,4}|[1-5]0[6-9]0)"
+_HOW_MANY = (
+    r"(?i)(?<![A-Za-z\d._-])(?<!batch )(?<!size )(?<!rank )(?<!zero )(?<!llama )(\d{1,3}) ?(?:[x*张块个] ?| )"
+    rf"(?:NVIDIA |Tesla |GeForce |RTX ?|PCIe |SXM |\d\d ?GB? ){{0,4}}(?:{_CARD}|GPUs?\b(?! \d)|cards?\b)"
+    rf"|(?<![\d.])(\d)卡|{_CARD}[\w()-]{{0,12}}?(?: \(?\d\d ?GB?\)?)? ?[x*] ?(\d{{1,2}})\b(?! ?G)"
 )
 
 
@@ -49,7 +55,7 @@ def find_card(evidence: Evidence, chosen: str | Gpu | None) -> tuple[Gpu | None,
         card = min(named[:2], key=lambda card: abs(card.capacity_bytes - said_bytes)) if said else named[0]
         is_one_of_two = len(named) > 1 and named[0].name.split("-")[0] == named[1].name.split("-")[0] != named[0].name
         return (card, not said and named[0] != named[1]) if is_one_of_two else (named[0], False)
-    return (_of_capacity(said_bytes), True) if said_bytes else (None, False)
+    return (_unnamed(said_bytes), False) if said_bytes else (None, False)
 
 
 def _chosen(gpu: object) -> Gpu:
@@ -107,11 +113,10 @@ def count_gpus(evidence: Evidence) -> tuple[int, bool]:
         launched *= settings.count(*names.NODES) or 1
     listed = settings.word("include", "cuda_visible_devices", "gpu_ids").split(":")[-1]
     visible = len(listed.split(",")) if re.fullmatch(r"\d+(?:, ?\d+)*", listed) else None
-    said = re.search(
-        rf"(?i)(?<![\w.-])(?<!batch )(?<!size )(?<!rank )(\d{{1,3}}) ?(?:[x*张块] ?| )(?:个)?{_CARD_WORD}|(?<![\w.])(\d)卡"
-        rf"|(?:[AHVLTP]\d{{1,4}}|[1-5]0[6-9]0)[\w()-]{{0,12}}?(?: \(?\d\d ?GB?\)?)? ?[x*] ?(\d{{1,2}})\b(?! ?G)",
-        re.sub("单卡|single", "1 ", re.sub("双卡|两卡|两张|dual", "2 GPUs ", evidence.description)).replace("  ", " "),
-    )
+    words = evidence.description
+    for spelt, digits in {"单卡": "1卡", "[双两]卡": "2卡", "(?i)single |单张": "1 ", "(?i)dual |两张": "2 "}.items():
+        words = re.sub(spelt, digits, words)
+    said = re.search(_HOW_MANY, words)
     stated = launched or visible or (int(said[1] or said[2] or said[3]) if said else None)
     seen = max(int(evidence.facts.get("ranks", 1)), evidence.failure.gpu_index + 1 if evidence.failure else 1)
     if stated:

@@ -84,4 +84,4 @@ def lower_bound(setup: Setup, model: Model, unmodelled: list[Unmodelled]) -> Pri
     certain = ["weights", "gradients", "optimizer"] + ["logits"] * bool(model.vocab)
     per_token = parts["activations"] + max(parts["attention"], parts["logits"])
     peak = parts["weights"] + parts["optimizer"] + max(parts["gradients"], per_token)
-    return Price(parts, peak, trained, certain=tuple(name for name in certain if parts[name]))
+    return Price(parts, peak, trained, certain=tuple(name for name in certain if parts[name] > parts["weights"] / 100))

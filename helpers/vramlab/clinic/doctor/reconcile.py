@@ -1,260 +1,146 @@
 """Holds the error against the settings. A wrong assumption is revised; a setting that it disproves is reported."""
 
-from bisect import bisect_left
-from collections.abc import Callable
-from itertools import combinations
+import re
+from collections.abc import Iterator
 from typing import Any
 
 from ...settings import Setup
 from ...units import size
-from .findings import WATCH, Finding, Weight, remedy
-from .run import Run
+from .findings import Finding, Weight, remedy
+from .gap import OTHERWISE, as_written, close_the_gap
+from .run import Run, whole
 from .tensors import Tensor
 
-_GAP = 1.3  # the error shows this many times the predicted peak, or more: something is not as described
-_IN_A_STEP = ("head", "loss", "scores", "sdpa", "mask", "layer", "backward", "forward", "optimizer")
-# What a field's other value means, how to check it, and the lesson.
-_OTHERWISE = {
-    "checkpointing": ("no checkpointing", "print(model.is_gradient_checkpointing, model.training)", 7),
-    "dtype": ("weights in fp32", "print(model.dtype)", 1),
-    "attention": ("eager attention", "print(model.config._attn_implementation)", 6),
-    "quantization": ("weights not quantized", "print(model.get_memory_footprint() / 2**30)", 4),
-    "loss": ("the loss not chunked", "look for the line in the log that says the kernel was applied", 7),
-    "sharding": ("nothing sharded", "print(trainer.is_deepspeed_enabled, trainer.is_fsdp_enabled)", 8),
-    "method": ("every weight training", "model.print_trainable_parameters()", 3),
-}
+_PAST_THE_LAYERS = ("head", "loss")
+_IN_A_LAYER = ("scores", "sdpa", "layer")
+_IN_A_STEP = (*_PAST_THE_LAYERS, *_IN_A_LAYER, "mask", "backward", "forward", "optimizer")
 _SHAPE_CHECK = 'print(next(iter(trainer.get_train_dataloader()))["input_ids"].shape)'
-
-
-def longest_that(run: Run, setup: Setup, holds: Callable[[int], bool]) -> int:
-    """The longest row, in steps of 64 tokens, whose peak `holds` is true of. 0 if there is none."""
-
-    def fails(length: int) -> bool:
-        price = run.price(setup.replace(seq_len=length))
-        return price is None or not holds(price.peak)
-
-    return 64 * bisect_left(range(64, 2**20, 64), True, key=fails)
+_FUSED = "which a fused kernel never stores."
 
 
 def reconcile(run: Run, tensors: list[Tensor]) -> tuple[Setup, list[Finding]]:
     """The setup that the failure shows, and what it disproves. Revises `run.setup` where that was only assumed."""
-    if run.is_running and "checkpointing" in run.assumed and _peak(run, run.setup, {}) > (run.capacity or 2**60):
-        _revise(run, checkpointing=True)
+    if run.is_running and "checkpointing" in run.assumed and run.peak(run.setup) > (run.capacity or 2**60):
+        run.revise(checkpointing=True)
     if not run.died or (run.failure and run.failure.is_on_host):
         return run.setup, []
-    _make_room_for_the_weights(run)
     shown, findings = dict[str, Any](), list[Finding]()
     for field, value, proof in _proofs(run, tensors):
         if getattr(run.setup, field) == value or not run.changed(**{field: value}):
             continue
-        if field in run.assumed or field not in _OTHERWISE:
-            _revise(run, **{field: value})
-        else:
-            shown[field] = value
-            what, check, lesson = _OTHERWISE[field]
-            title = f"{_as_written(run, field)} cannot have taken effect"
-            fix = remedy(f"Find out why the run has {what}. To check:", lesson, check)
-            findings.append(Finding("ignored_setting", title, proof, lesson, Weight.CONTRADICTED, fix))
-    seen = run.changed(**shown, **({"offload": None} if "sharding" in shown else {})) or run.setup
-    if tensors and tensors[0].part != "weights":
-        return _with_the_tensors_size(run, seen, tensors, findings), findings
-    return _closing_the_gap(run, seen, findings), findings
+        if field in run.assumed or not proof:
+            run.revise(**{field: value})
+            continue
+        shown[field] = value
+        what, check, lesson = OTHERWISE[field]
+        fix = remedy(f"Find out why it runs with {what}:", lesson, check)
+        title = f"{as_written(run, field)} cannot have taken effect"
+        findings.append(Finding("ignored_setting", title, proof, lesson, Weight.CONTRADICTED, fix))
+
+    batch = _batch_of(run, tensors, findings)
+    if not shown:
+        _make_it_reach_the_error(run, batch)
+    seen = run.changed(**shown, **batch) or run.setup
+    if batch and run.share_asked_for > 0.04:  # so large a request explains itself
+        return seen, findings
+    seen, gap = close_the_gap(run, seen, may_stretch=not batch)
+    return seen, findings + gap
 
 
-def _revise(run: Run, **changes: Any) -> None:
-    if changed := run.changed(**changes):
-        different = [field for field in changes if getattr(run.setup, field) != changes[field]]
-        run.setup = changed
-        run.assumed += [field for field in different if field not in run.assumed]
-        run.inferred += different
-
-
-def _as_written(run: Run, field: str) -> str:
-    value = getattr(run.setup, field)
-    return {"checkpointing": "Checkpointing", "loss": "The chunked loss", "method": "LoRA"}.get(
-        field, f"{field}={value}"
-    )
-
-
-def _make_room_for_the_weights(run: Run) -> None:
-    """A run that reached a step had loaded its weights, so they are no larger than what was allocated."""
-    failure = run.failure
-    if not failure or not failure.allocated or not (run.place in _IN_A_STEP or run.died_later) or run.pooled > 1:
-        return
-    half = run.setup.autocast or (run.setup.card.half_dtype if run.setup.card else "bf16")
-    options: list[dict[str, Any]] = [
-        {"n_gpus": n}
-        for n in (2, 4, 8, 16, 32)
-        if run.setup.sharding and "n_gpus" in run.assumed and n > run.setup.n_gpus
-    ]
-    options += [{"dtype": half}] * ("dtype" in run.assumed)
-    if "method" in run.assumed and not run.trainer.is_known:  # nothing was pasted but a name and the error
-        options += [{"method": "lora", "dtype": half}, {"method": "lora", "dtype": half, "quantization": "nf4"}]
-    for changes in [{}, *options]:
-        price = run.price(setup) if (setup := run.changed(**changes)) else None
-        has_state = run.died_later or (run.setup.uses_zero and run.place != "optimizer")
-        if price and price.parts["weights"] + price.parts["optimizer"] * has_state < 1.05 * failure.allocated:
-            return _revise(run, **changes)
-
-
-def _proofs(run: Run, tensors: list[Tensor]) -> list[tuple[str, Any, str]]:
-    proofs: list[tuple[str, Any, str]] = []
-    first, setup = tensors[0] if tensors else None, run.setup
-    is_scores = bool(first and first.part == "attention" and "scores" in first.name)
-    is_large = bool(run.failure and run.capacity and (run.failure.tried or 0) > run.capacity / 25)
-    if run.place == "scores" and not run.evidence.mentions(r"flash_attn_interface|softmax_lse"):
-        proofs.append(
-            ("attention", "eager", "It died while making attention's scores, which a fused kernel never stores.")
-        )
-    elif is_scores and first and (first.fit != "loose" or is_large) and setup.attention != "eager":
+def _proofs(run: Run, tensors: list[Tensor]) -> Iterator[tuple[str, Any, str]]:
+    """A field, the value that it must have had, and why. With no reason given, the settings were silent on it."""
+    first, frames = tensors[0] if tensors else None, run.failure.frames if run.failure else ""
+    part = first.part if first and (first.fit != "loose" or run.share_asked_for > 0.04) else None
+    if run.place == "scores":
+        yield "attention", "eager", f"It died while making attention's scores, {_FUSED}"
+    elif (
+        first
+        and part == "attention"
+        and "scores" in first.name
+        and run.setup.attention in ("sdpa", "flash_attention_2")
+    ):
         kernel = "sdpa_math" if run.place == "sdpa" else "eager"
-        proofs.append(
-            ("attention", kernel, "The request has the size of attention's scores, which a fused kernel never stores.")
-        )
-    if first and first.part == "logits" and (first.fit != "loose" or is_large):
-        proofs.append(
-            ("loss", "standard", "The request is for all the logits at once, which a chunked loss never makes.")
-        )
+        yield "attention", kernel, f"The request has the size of attention's scores, {_FUSED}"
+    if part == "logits":
+        yield "loss", "standard", "The request is for all the logits at once, which a chunked loss never makes."
+
+    if re.search(r"checkpoint(?:ing)?\.py|_checkpointing_func", frames) and "checkpointing" in run.assumed:
+        yield "checkpointing", True, ""
+    elif run.place in _IN_A_LAYER and "decoder_layer(" in frames and not re.search("checkpoint|unsloth", frames):
+        is_whole = "training_step" in frames and "..." not in re.sub(r"\[\.\.\.", "", frames)
+        if is_whole and not run.setup.trainable_layers:  # LLaMA-Factory checkpoints only the layers that train
+            yield "checkpointing", False, "The traceback goes straight into a layer, with no checkpoint's frame."
+
     if run.place == "replication" or run.evidence.mentions(r"in replica \d"):
-        proofs.append(("n_gpus", max(2, setup.n_gpus), ""))
-        if setup.sharding and (not setup.offload or "sharding" not in run.assumed):
-            proofs.append(("offload", None, ""))
-            proofs.append(
-                ("sharding", None, "It died inside PyTorch's own data parallelism, which ZeRO and FSDP replace.")
-            )
+        yield "n_gpus", max(2, run.setup.n_gpus), ""
+        if "fsdp" not in frames:
+            yield "sharding", None, "It died inside PyTorch's own data parallelism, which ZeRO and FSDP replace."
+    facts = run.evidence.facts
+    if facts.get("trainable", 0) > 0.9 * facts.get("parameters", 2**60):
+        yield "method", "full", f"The log counts {facts['trainable']:,.0f} trainable parameters, which is all of them."
     if run.place == "upcast":
-        proofs += [("method", "lora", ""), ("prepare_kbit", True, "")]
-    if first and "whole model" in first.name and not setup.uses_zero:
-        proofs.append(("method", "full", f"The request is {first.name}: {first.arithmetic}."))
-    if first and first.name == "a copy of the whole model" and run.place == "replication":
-        dtype = "fp32" if first.implies["width"] == 4 else setup.dtype
-        proofs.append(("dtype", dtype, f"The request is {first.arithmetic}, so the model is in fp32."))
-    return proofs
+        yield "method", "lora", ""
+        yield "prepare_kbit", True, ""
+    if first and first.name == "a copy of the whole model":
+        yield "method", "full", f"The request is {first.name}: {first.arithmetic}."
+        if run.place == "replication" and first.implies["width"] == 4:
+            yield "dtype", "fp32", f"The request is {first.arithmetic}, so the model is in fp32."
 
 
-def _with_the_tensors_size(run: Run, seen: Setup, tensors: list[Tensor], findings: list[Finding]) -> Setup:
-    """The tensor says how many tokens the batch really had."""
+def _batch_of(run: Run, tensors: list[Tensor], findings: list[Finding]) -> dict[str, int]:
+    """The batch size and length that the tensor shows, where it shows any."""
     stated = run.setup
+    if not tensors or tensors[0].part == "weights" or run.place == "evaluation":
+        return {}
     tensor = next((t for t in tensors if t.implies["seq_len"] <= (run.cap or 2**20)), tensors[0])
+    if tensor.fit == "loose" and run.share_asked_for < 0.02:  # so small a request may be a piece of that tensor
+        return {}
     batch, length = tensor.implies["batch_size"], tensor.implies["seq_len"]
-    if tensor.fit == "loose" and (run.failure and run.failure.tried or 0) < (run.capacity or 0) / 50:
-        return _closing_the_gap(run, seen, findings)  # so small a request may be a part of that tensor
-    differing = [name for name in ("batch_size", "seq_len") if tensor.implies[name] != getattr(stated, name)]
-    is_larger = batch * length > 1.02 * stated.tokens
-    is_explained = run.place == "evaluation" or any(
-        thing.matters and not thing.is_the_model for thing in run.unmodelled
-    )
-    is_explained |= (
-        run.setup.n_gpus > 1 and batch * length == stated.tokens * stated.n_gpus
-    )  # DataParallel gathers them
-    if differing and all(name in run.assumed for name in differing):
-        if run.model and (is_larger or run.cap is None):
-            _revise(run, **tensor.implies)
-    elif is_larger and not is_explained:
-        expected = (run.failure and run.failure.tried or 0) * (stated.tokens / (batch * length))
-        expected *= (stated.seq_len / length) if tensor.part == "attention" else 1
+    growth = batch * length / stated.tokens
+    differing = [name for name, value in tensor.implies.items() if value != getattr(stated, name)]
+    is_gathered = growth == stated.n_gpus and run.evidence.mentions("data_parallel")  # from every card, onto one
+    is_modelled = not any(thing.adds for thing in run.unmodelled)
+    if all(name in run.assumed for name in differing):
+        if run.model and (growth > 1 or run.cap is None):
+            run.revise(**tensor.implies)
+    elif growth > 1.02 and is_modelled and not is_gathered and not run.is_in_evaluation:
+        assert run.failure and run.failure.tried
+        expected = run.failure.tried / growth / (length / stated.seq_len if tensor.part == "attention" else 1)
         detail = (
             f"Batch {stated.batch_size} and {stated.seq_len:,} tokens would make that tensor {size(expected)}. "
-            f"The run had {batch * length:,} tokens in its batch, such as {batch} × {length:,}."
+            f"The batch had {batch * length:,} tokens, such as {batch} × {length:,}."
         )
-        fix = remedy(
-            "Find out why the batch is larger than you set: a flag that this script ignores, or packing. To check:",
-            10,
-            _SHAPE_CHECK,
-        )
-        findings.append(
-            Finding(
-                "ignored_setting",
-                "The batch size or the length cannot have taken effect",
-                detail,
-                10,
-                Weight.CONTRADICTED,
-                fix,
-            )
-        )
-    seen = run.changed(seen, **tensor.implies) or seen
-    is_large = (run.failure and run.failure.tried or 0) > (run.capacity or 0) / 25
-    return seen if is_large else _closing_the_gap(run, seen, findings, may_stretch=False)
+        fix = remedy("Look for a flag that this script ignores, or for packing. To see a batch:", 10, _SHAPE_CHECK)
+        title = "The batch size or the length cannot have taken effect"
+        findings.append(Finding("ignored_setting", title, detail, 10, Weight.CONTRADICTED, fix))
+    return tensor.implies
 
 
-def _closing_the_gap(run: Run, seen: Setup, findings: list[Finding], may_stretch: bool = True) -> Setup:
-    """It died, though it should have fitted. Look for the least that would have to be different."""
-    price, failure, capacity = run.price(seen), run.failure, run.capacity
-    if not price or not capacity or run.place in ("evaluation", "generation", "saving", "replication", "upcast"):
-        return seen
-    needed = failure.allocated + min(failure.tried or 0, capacity) if failure and failure.allocated else 0.95 * capacity
-    is_loading = run.place == "loading"
-    if (price.parts["weights"] if is_loading else price.peak) * _GAP > needed:
-        return seen
-    if may_stretch and not is_loading and run.place != "optimizer" and run.cap is None and not run.data:
-        return seen.replace(seq_len=max(seen.seq_len, longest_that(run, seen, lambda peak: peak < needed)))
-    if not run.is_priced:
-        return seen
+def _make_it_reach_the_error(run: Run, batch: dict[str, int]) -> None:
+    """What the run held when it died fitted in what was allocated. Lighten the assumptions until it does."""
+    failure, setup = run.failure, run.setup
+    if not failure or not failure.allocated or not (run.place in _IN_A_STEP or run.died_later) or run.pooled > 1:
+        return
 
-    def explains(changes: dict[str, Any]) -> bool:
-        other = run.price(setup) if (setup := run.changed(seen, **_whole(changes))) else None
-        if not other or is_loading:
-            return bool(other and other.parts["weights"] > 0.9 * needed)
-        return other.peak > 0.9 * needed and other.parts["weights"] < (failure and failure.allocated or capacity)
+    def held(changes: dict[str, Any]) -> float:
+        price = run.price(changed) if (changed := run.changed(**whole(changes), **batch)) else None
+        if price is None:
+            return float("inf")
+        kept = price.parts["activations"] * 0.8 if batch and run.place in _PAST_THE_LAYERS else 0
+        return price.parts["weights"] + price.parts["optimizer"] * run.died_later + kept
 
-    others = _other_values(run, seen)
-    trials = [dict(chosen) for count in (1, 2) for chosen in combinations(others.items(), count)]
-    readings = [changes for changes in trials if explains(changes)]
-    readings = [changes for changes in readings if not any(other.keys() < changes.keys() for other in readings)]
-    # Doubt our own assumptions before the user's word.
-    readings.sort(key=lambda changes: (sum(field not in run.assumed for field in changes), _peak(run, seen, changes)))
-    shown = f"The error shows {size(needed)}" if failure and failure.allocated else f"It ran out of {size(capacity)}"
-    gap = f"{shown}, but these settings need {size(price.peak)}."
-    if not readings:
-        detail = f"{gap} No usual mistake explains that. Something else holds tensors, or another config ran."
-        is_far = price.peak < needed / 2 and seen.checkpointing
-        weight = Weight.LARGEST_PART + 1 if is_far else Weight.UNKNOWN
-        findings.append(Finding("unexplained", "The settings do not explain this", detail, 11, weight, WATCH))
-        return seen
-    if stated := [field for field in readings[0] if field not in run.assumed]:
-        findings.append(_probably_ignored(run, seen, readings[:2], stated[0], gap))
-    else:
-        _revise(run, **_whole(readings[0]))
-    return seen.replace(**_whole(readings[0]))
-
-
-def _peak(run: Run, setup: Setup, changes: dict[str, Any]) -> int:
-    price = run.price(setup.replace(**_whole(changes)))
-    return price.peak if price else 0
-
-
-def _other_values(run: Run, seen: Setup) -> dict[str, Any]:
-    """The ways in which a run is most often heavier than its owner thinks, the commonest first."""
-    others = {"checkpointing": False, "dtype": "fp32", "attention": "eager", "loss": "standard", "sharding": None}
-    if run.trainer.name in ("LLaMA-Factory", "axolotl"):  # these load in 16 bits themselves
-        del others["dtype"]
-    others |= {"method": "full"} if "method" in run.assumed or run.place == "optimizer" else {}
-    others |= {"quantization": None} if run.place == "loading" else {}
-    others |= {"batch_size": 8} if "batch_size" in run.assumed and not run.trainer.is_known else {}
-    return {field: value for field, value in others.items() if getattr(seen, field) != value}
-
-
-def _whole(changes: dict[str, Any]) -> dict[str, Any]:
-    """With the fields that would clash."""
-    along: dict[str, dict[str, Any]] = {"sharding": {"offload": None}, "quantization": {"double_quant": False}}
-    return {name: value for field in changes for name, value in along.get(field, {}).items()} | changes
-
-
-def _probably_ignored(run: Run, seen: Setup, readings: list[dict[str, Any]], field: str, gap: str) -> Finding:
-    def named(changes: dict[str, Any]) -> str:
-        return " and ".join(_OTHERWISE[name][0] if name in _OTHERWISE else "a batch of 8" for name in changes)
-
-    def limit(changes: dict[str, Any]) -> int:
-        return longest_that(run, seen.replace(**_whole(changes)), lambda peak: peak < 0.985 * (run.capacity or 0))
-
-    ways = [f"{size(_peak(run, seen, changes))} with {named(changes)}" for changes in readings]
-    detail = f"{gap} They would need {', or '.join(ways)}."
-    if run.place != "loading" and not (run.failure and run.failure.allocated):
-        singles = [{name: value} for name, value in _other_values(run, seen).items() if name in ("dtype", field)]
-        ends = [f"{limit(changes):,} with {named(changes)}" for changes in singles if changes not in readings]
-        detail += f" Rows fit up to {limit({}):,} tokens as described" + "".join(f"; {end}" for end in ends) + "."
-    what, check, lesson = _OTHERWISE[field]
-    fix = remedy(f"Find out whether it runs with {what}:", lesson, check)
-    weight = Weight.EXPLAINS_THE_GAP if seen.checkpointing or run.place == "loading" else Weight.ASIDE
-    title = f"{_as_written(run, field)} has probably not taken effect"
-    return Finding("ignored_setting", title, detail, lesson, weight, fix)
+    if setup.sharding and "n_gpus" in run.assumed and run.place != "optimizer":
+        counts = [n for n in (1, 2, 4, 8, 16, 32) if n >= setup.n_gpus and held({"n_gpus": n}) < failure.allocated]
+        near = (n for n in counts if n >= 8 or run.peak(run.setup.replace(n_gpus=n)) < 1.5 * (run.capacity or 0))
+        run.revise(n_gpus=next(near, setup.n_gpus))
+    half = setup.autocast or (setup.card.half_dtype if setup.card else "bf16")
+    steps: list[dict[str, Any]] = [{"dtype": half}, {"checkpointing": True}]
+    if not run.trainer.is_known and "method" in run.assumed:  # nothing was pasted but a name and the error
+        steps += [{"method": "lora"}, {"method": "lora", "quantization": "nf4"}]
+    changes: dict[str, Any] = {}
+    for step in [{}, *steps]:
+        trial = changes | step
+        if all(field in (*run.assumed, "quantization") for field in step) and (not step or held(trial) < held(changes)):
+            changes = trial
+            if held(changes) < 1.05 * failure.allocated:
+                return run.revise(**changes)

@@ -1,32 +1,45 @@
-"""`Run`: the job as the doctor understands it."""
+"""`Run`: the job as the doctor understands it, and the questions that every finding asks of it."""
 
-import os
-import re
-from dataclasses import dataclass, field, replace
+from bisect import bisect_left
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ...errors import SetupError
-from ...gpus import Gpu, find_gpu, gpu_names
 from ...settings import Setup
-from .cards import count_gpus, find_card
-from .fields import Fields
-from .models import Model, find_model
+from .models import Model
 from .pricing import Price, lower_bound, priced
+from .readers import names
 from .readers.evidence import Evidence
 from .readers.messages import Failure
-from .trainers import Trainer, find_trainer
-from .unmodelled import Unmodelled, find_unmodelled
+from .trainers import Trainer
+from .unmodelled import Unmodelled
 
 if TYPE_CHECKING:
     from ..lengths import Lengths
 
-_DIED = r"\bOOM|out[ -]of[ -](?:gpu |cuda )?memory|(?:not|n't|never) fit|爆显存|显存不[足够]|显存溢出|显存爆|爆了"
+_NO_MEMORY = r"(?:(?<![a-z])OOM|out[ -]of[ -](?:gpu |cuda |v)?(?:memory|ram)|爆显存|显存不[足够]|显存溢出|显存爆|爆了)"
+_DIES = rf"(?:{_NO_MEMORY}|\bcrash|\bdie[sd]\b|\bfail(?:s|ed) (?:in|at|after|during|when)\b)"
+_EVALUATION = r"(?:\beval|validation|评估|验证)"
 _LATER = (
-    r"(?:after|at|around|on) (?:about |around |roughly |~)?(?:(?:step|iteration|iter) (?:[3-9]|\d{2,})|\d{1,2}%"
-    r"|(?:[3-9]|\d[\d,]+k?|a few|some|several|many|\d? ?(?:hundred|thousand)s?(?: of)?) (?:training )?"
+    r"(?:(?:after|at|around|on|for) (?:about |around |roughly |the first |~)?(?:(?:step|iteration) (?:[3-9]|\d{2,})"
+    r"|\d{1,2} ?%|(?:[3-9]|\d[\d,]+k?|a few|some|several|many|\d? ?(?:hundred|thousand)s?(?: of)?) (?:training )?"
     r"(?:steps|iter|batches|hours|minutes|epochs)|a while|some time)|half[ -]?way|mid[ -]?(?:way|train|run|epoch)"
-    r"|part[ -]?way|random(?:ly| step| point)|in the middle of|训练到|跑到|一段时间|中途|一半|几[十百]?步"
+    r"|part[ -]?way|random(?:ly| step| point)|in the middle of"
+    r"|训练到|跑到|一段时间|中途|一半|几[十百]?步|\d\d ?(?:步|个?step)[之以]?后)"
 )
+_CLASHING: dict[str, dict[str, Any]] = {"sharding": {"offload": None}, "quantization": {"double_quant": False}}
+
+
+def whole(changes: dict[str, Any]) -> dict[str, Any]:
+    """Switching sharding or quantization off takes along the field that depends on it."""
+    along = {k: v for name, value in changes.items() if value is None for k, v in _CLASHING.get(name, {}).items()}
+    return along | changes
+
+
+def _near(first: str, second: str) -> str:
+    """A pattern for both, in either order, a few words apart."""
+    return rf"{first}[^\n]{{0,90}}?{second}|{second}[^\n]{{0,90}}?{first}"
 
 
 @dataclass(kw_only=True)
@@ -49,13 +62,25 @@ class Run:
         return self.evidence.failure
 
     @property
-    def died(self) -> bool:
-        denied = self.evidence.says(r"\b(?:no|not|never|without)(?: an| any| get| hit| run)? (?:OOM|out[ -]of)")
-        return self.failure is not None or (not denied and (self.evidence.says(_DIED) or self.says_it_crashed))
+    def place(self) -> str | None:
+        return self.failure.place if self.failure else None
 
-    @property
-    def says_it_crashed(self) -> bool:
-        return self.evidence.says(r"\b(?:crash(?:es|ed)?|die[sd]|fail(?:s|ed) (?:in|at|after|during|when))\b")
+    @cached_property
+    def died(self) -> bool:
+        says = self.evidence.says
+        is_denied = says(
+            rf"\b(?:no|not|never|without|avoid|will (?:it|this|I))(?: an| any| get| hit| run)? {_NO_MEMORY}"
+        )
+        return self.failure is not None or (not is_denied and says(rf"{_DIES}|(?:not|n't|never) fit"))
+
+    @cached_property
+    def died_later(self) -> bool:
+        """It took some steps first, so all that every step needs does fit."""
+        if self.place in ("loading", "upcast", "start") or not self.died:
+            return False
+        facts = self.evidence.facts
+        step = facts.get("step", facts.get("losses", 0) * (self.evidence.settings.count("logging_steps") or 5))
+        return step >= 3 or ("step" not in facts and self.evidence.says(_near(_DIES, _LATER)))
 
     @property
     def is_running(self) -> bool:
@@ -63,15 +88,27 @@ class Run:
         return not self.died and bool(self.evidence.facts.keys() & {"seconds", "hours", "in_use", "share_in_use"})
 
     @property
-    def died_later(self) -> bool:
-        """It took some steps first, so all that every step needs does fit."""
-        if "step" in self.evidence.facts:
-            return self.died and self.evidence.facts["step"] >= 3
-        return self.died and self.evidence.says(_LATER)
+    def evaluates(self) -> bool:
+        strategy = self.evidence.settings.word(*names.EVAL_STRATEGY)
+        return strategy in ("steps", "epoch") if strategy else bool(self.evidence.settings.count("evals_per_epoch"))
 
     @property
-    def place(self) -> str | None:
-        return self.failure.place if self.failure else None
+    def is_in_training(self) -> bool:
+        """The traceback shows that it was not evaluating."""
+        is_placed = self.place in ("backward", "optimizer", "loading", "upcast", "replication", "saving", "start")
+        return is_placed or bool(self.failure and "training_step" in self.failure.frames)
+
+    @cached_property
+    def is_in_evaluation(self) -> bool:
+        evidence = self.evidence
+        if self.place == "evaluation" or not self.died or self.is_in_training:
+            return self.place == "evaluation"
+        when = rf"(?:during|in|at|on|when|with|while|it|first) (?:\w+ ){{0,2}}`?{_EVALUATION}|{_EVALUATION}[时阶]"
+        is_denied = evidence.says(rf"\b(?:without|no|not (?:during|in)|disabl\w+|before) (?:\w+ )?{_EVALUATION}")
+        step, every = evidence.facts.get("step", 0), evidence.settings.count("eval_steps")
+        is_due = self.evaluates and bool(step and every and step % every == 0)
+        is_logged = evidence.mentions(r"Running Evaluation[^%{]{0,600}(?:Traceback|out of memory)")
+        return is_due or is_logged or (not is_denied and evidence.says(_near(_DIES, f"(?:{when})")))
 
     @property
     def capacity(self) -> int | None:
@@ -79,6 +116,16 @@ class Run:
         if failure and failure.capacity and self.pooled == 1:
             return min(failure.allowed or failure.capacity, failure.capacity)
         return card.capacity_bytes if card else None
+
+    @property
+    def share_asked_for(self) -> float:
+        """The failed request as a share of the card, or 0. A card that nobody named counts as 24 GB."""
+        tried = self.failure.tried if self.failure else None
+        return (tried or 0) / ((self.failure and self.failure.capacity) or self.capacity or 24 * 2**30)
+
+    @property
+    def sharding_name(self) -> str:
+        return (self.setup.sharding or "").upper().replace("ZERO", "ZeRO-")
 
     @property
     def is_priced(self) -> bool:
@@ -90,85 +137,32 @@ class Run:
             return priced(setup or self.setup)
         return lower_bound(setup or self.setup, self.model, self.unmodelled) if self.model else None
 
+    def peak(self, setup: Setup) -> int:
+        price = self.price(setup)
+        return price.peak if price else 0
+
+    def overflows(self, price: Price) -> bool:
+        """Whether it may not fit the card."""
+        if price.report:
+            return price.report.verdict in ("tight", "oom")
+        return price.at_least > 0.9 * (self.capacity or 2**60)
+
+    def longest_within(self, n_bytes: float, setup: Setup) -> int:
+        """The longest row, in steps of 64 tokens, that peaks below `n_bytes`. 0 if there is none."""
+        lengths = range(64, 2**20, 64)
+        return 64 * bisect_left(lengths, True, key=lambda n: self.peak(setup.replace(seq_len=n)) >= n_bytes)
+
     def changed(self, base: Setup | None = None, /, **changes: Any) -> Setup | None:
         """The setup with these changes, or `None` if they clash with the rest."""
         try:
-            return (base or self.setup).replace(**changes)
+            return (base or self.setup).replace(**whole(changes))
         except SetupError:
             return None
 
-
-def understand(
-    evidence: Evidence,
-    gpu: str | Gpu | None,
-    n_gpus: int | None,
-    model_name: str | None,
-    data: "str | os.PathLike[str] | None",
-) -> Run:
-    trainer, model = find_trainer(evidence), find_model(evidence, model_name)
-    card, is_card_inferred = find_card(evidence, gpu)
-    count, is_count_inferred = (n_gpus, False) if n_gpus is not None else count_gpus(evidence)
-    fields = Fields(evidence, trainer, model, card)
-    unmodelled = find_unmodelled(evidence, model)
-    if any(thing.is_quantized for thing in unmodelled) and fields["method"] != "lora":
-        unmodelled = [thing._replace(is_quantized=False) for thing in unmodelled]
-    assumed = ["model"] * bool(model and model.stand_in) + ["gpu"] * is_card_inferred + fields.assumed
-    assumed += ["n_gpus"] * is_count_inferred
-
-    is_launched = (
-        re.search(r"torchrun|distributed|accelerate +launch|deepspeed ", evidence.command) or "ranks" in evidence.facts
-    )
-    is_spread = re.match("auto|balanced|sequential", evidence.settings.word("device_map")) and not is_launched
-    pooled = count if is_spread and not fields["sharding"] else 1
-    if card and pooled > 1:
-        card = Gpu(
-            name=f"{pooled} × {card.name}, pooled",
-            capacity_bytes=pooled * card.capacity_bytes,
-            capability=card.capability,
-        )
-
-    is_capped = "seq_len" not in assumed or trainer.defaults["seq_len"]
-    cap, rows = fields["seq_len"] if is_capped else None, None
-    if data is not None:
-        rows = _lengths(data, model, evidence)
-    longest = rows.max if rows else int(evidence.facts.get("longest_row", 0))
-    if longest and not (fields.is_always_full and cap):
-        fields["seq_len"] = max(2, min(longest, cap or longest, 10**7))
-        assumed = [name for name in assumed if name != "seq_len"]
-
-    is_listed = card and card.name in gpu_names() and card == find_gpu(card.name)
-    # A checkpoint that is not the catalogue's keeps its own name, so that nobody prices the one as the other.
-    is_other = model and any(thing.is_the_model for thing in unmodelled) and model.is_priced
-    name = (model.name if is_other else model.id) if model else "unknown"
-    setup = Setup(
-        model=name, gpu=card.name if card and is_listed else card, n_gpus=1 if pooled > 1 else count, **fields
-    )
-    return Run(
-        evidence=evidence,
-        trainer=trainer,
-        model=replace(model, id=name) if model else None,
-        setup=setup,
-        assumed=list(dict.fromkeys(assumed)),
-        unmodelled=unmodelled,
-        cap=cap,
-        is_always_full=fields.is_always_full,
-        asks_for_flash=fields.asks_for_flash,
-        pooled=pooled,
-        data=rows,
-    )
-
-
-def _lengths(data: "str | os.PathLike[str]", model: Model | None, evidence: Evidence) -> "Lengths":
-    from ..lengths import lengths
-
-    # A stand-in or a bare shape has no tokenizer to offer.
-    rows = lengths(
-        data, model.id if model and model.is_priced and not model.is_rough and "shapes" not in model.id else None
-    )
-    evidence.notes += [f"Data: {note}" for note in rows.notes]
-    if rows.bad_rows:
-        numbers = ", ".join(map(str, list(rows.bad_rows)[:8])) + ", ..." * (len(rows.bad_rows) > 8)
-        evidence.notes.append(
-            f"Data: {len(rows.bad_rows):,} rows could not be read ({numbers}). See `vramlab lengths`."
-        )
-    return rows
+    def revise(self, **changes: Any) -> None:
+        """Replace assumptions with what the evidence points to."""
+        if changed := self.changed(**changes):
+            different = [name for name, value in changes.items() if getattr(self.setup, name) != value]
+            self.setup = changed
+            self.assumed += [name for name in different if name not in self.assumed]
+            self.inferred += different

@@ -1,9 +1,10 @@
 """Is the run slow? Its own pace, beside the hardware's floor and a healthy run's range."""
 
+from typing import Any
+
 from ...report import Report
 from ...units import size
 from .pricing import priced
-from .reconcile import longest_that
 from .run import Run
 
 
@@ -60,10 +61,9 @@ def _epoch(run: Run, report: Report) -> list[str]:
     remark = f"An epoch of {rows:,.0f} full-length rows would take about {report.epoch_hours(int(rows)):,.1f} hours."
     if hours := facts.get("hours", 0):
         mean = hours * 3600 * rate / rows
-        if mean < 1.5 * setup.seq_len:
-            remark += f" Your {hours:g} hours are normal if rows average {min(mean, setup.seq_len):,.0f} tokens with padding, and slow if they are far shorter."
-        else:
-            remark += f" Your {hours:g} hours are slow, even if every row is full."
+        average = f"{min(mean, setup.seq_len):,.0f} tokens with padding"
+        verdict = f"normal if rows average {average}, and slow if they are far shorter"
+        remark += f" Your {hours:g} hours are {verdict if mean < 1.5 * setup.seq_len else 'slow, even for full rows'}."
     return [remark]
 
 
@@ -73,7 +73,7 @@ def _memory_in_use(run: Run) -> list[str]:
     in_use = facts.get("in_use") or facts.get("share_in_use", 0) / 100 * (run.capacity or 0)
     if not in_use or not price or price.peak < 1.1 * in_use:
         return []
-    length = longest_that(run, run.setup, lambda peak: peak < in_use)
+    length = run.longest_within(in_use, run.setup)
     rows = f"rows of at most {length:,} tokens" if length else "almost no tokens"
     return [
         f"Full-length rows would need {size(price.peak)}. With {size(price.parts['weights'])} of weights, the "
@@ -100,7 +100,7 @@ def _gathering(run: Run) -> list[str]:
 
 
 def _what_would_not_help(run: Run, report: Report) -> list[str]:
-    asked = {
+    asked: dict[str, tuple[bool, dict[str, Any]]] = {
         "QLoRA": (run.evidence.says("qlora|quanti[sz]"), {"quantization": "nf4"}),
         "Checkpointing": (run.evidence.says("checkpointing"), {"checkpointing": True}),
     }

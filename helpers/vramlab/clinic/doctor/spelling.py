@@ -3,10 +3,35 @@
 import json
 from collections.abc import Mapping
 
+from ...settings import Setup
+from ..trainer_settings import changed_settings
+from .findings import LESSONS, Remedy
 from .readers import names
 from .run import Run
 from .trainers import AXOLOTL, LLAMA_FACTORY, TRL
 
+# What changing a field is called, and its lesson.
+_WORDS = {
+    "method": ("train LoRA adapters", 3),
+    "modules_to_save": ("leave the embedding and the head frozen", 3),
+    "quantization": ("quantize to 4 bits", 4),
+    "offload": ("offload the optimizer", 8),
+    "sharding": ("shard the model", 8),
+    "dtype": ("load in 16 bits", 1),
+    "prepare_kbit": ("skip the cast to fp32", 4),
+    "checkpointing": ("switch checkpointing on", 7),
+    "attention": ("use a fused attention kernel", 6),
+    "loss": ("chunk the loss", 7),
+    "batch_size": ("trade batch size for accumulation", 7),
+    "optimizer": ("use a leaner AdamW", 2),
+    "seq_len": ("cut the rows shorter", 10),
+    "lora_rank": ("lower the rank", 3),
+    "lora_dropout": ("drop LoRA's dropout", 3),
+    "double_quant": ("quantize the scales too", 4),
+    "keep_logits": ("let the logits go", 5),
+    "autocast": ("compute in the card's own 16-bit type", 1),
+}
+_PART_OF = {"double_quant": "quantization", "sharding": "offload", "autocast": "dtype"}  # not worth naming beside it
 # A script may have its own name for these.
 _OWN_NAMES = {
     "per_device_train_batch_size": names.BATCH,
@@ -58,3 +83,26 @@ def spelt(run: Run, values: Mapping[str, object]) -> list[str]:
         else:
             lines.append(f"{name}={json.dumps(value) if isinstance(value, str) else value}")
     return lines
+
+
+def remedy_for(run: Run, before: Setup, after: Setup, effects: tuple[str, ...] = ()) -> Remedy:
+    """The change from one setup to another, in words and in settings."""
+    changes = {name: value for name, value in vars(after).items() if value != getattr(before, name)}
+    fields = [field for field in _WORDS if field in changes]
+    fields = [field for field in fields if _PART_OF.get(field) not in fields or changes[field] in ("zero3", "fsdp")]
+    values, remarks = changed_settings(before, after, run.trainer.name)
+    guessed = ["gradient_accumulation_steps"] * ("batch_size" in run.assumed and not run.trainer.is_known)
+    needless = ["lora_r"] * ("method" in changes) + ["bf16", "fp16"] * ("sharding" in changes and not after.uses_zero)
+    values = {key: value for key, value in values.items() if key not in guessed + needless}
+    words = [_WORDS[field][0] for field in fields] or ["change these settings"]
+    summary = " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+    old, new = run.price(before), run.price(after)
+    return Remedy(
+        summary=f"{summary[0].upper()}{summary[1:]}.",
+        lesson=LESSONS[_WORDS[fields[0]][1] if fields else 12],
+        settings=(*spelt(run, values), *remarks),
+        changes=changes,
+        report=new.report if new else None,
+        saved_bytes=old.peak - new.peak if old and new and new.report else None,
+        effects=effects,
+    )

@@ -4,6 +4,7 @@ import re
 
 from ...gpus import find_gpu, gpu_names
 from ...units import size
+from .pricing import Price
 from .readers import names
 from .run import Run
 
@@ -15,36 +16,30 @@ _KERNELS = {
 }
 _PLACES = {
     "head": "in the head", "loss": "in the loss", "scores": "in attention", "sdpa": "in attention",
-    "mask": "making the mask", "layer": "inside a layer", "forward": "going forward", "backward": "going backward",
-    "optimizer": "in the optimizer", "evaluation": "in evaluation", "generation": "while generating",
-    "replication": "while copying the model", "upcast": "casting to fp32", "loading": "while loading",
-    "saving": "while saving", "pinning": "pinning host memory",
+    "mask": "while making the mask", "layer": "inside a layer", "forward": "in the forward pass",
+    "backward": "in the backward pass", "optimizer": "in the optimizer", "evaluation": "in evaluation",
+    "generation": "while generating", "vision": "in the vision tower", "replication": "while copying the model",
+    "upcast": "while casting to fp32", "loading": "while loading", "saving": "while saving",
+    "pinning": "while pinning host memory", "start": "while starting CUDA",
 }  # fmt: skip
 
 
 def what_was_read(run: Run) -> list[str]:
-    kinds = run.evidence.kinds + ["your data"] * bool(run.data)
-    trainer = f" ({run.trainer.name})" if run.trainer.is_known else ""
-    words = _words(run) if run.model or run.evidence.settings.keys() & names.KNOWN else {}
-    words |= {"model": f"a {words['model']} model"} if re.fullmatch(r"[\d.]+[bB]", words.get("model", "")) else {}
-    stated = [word for field, word in words.items() if field not in run.assumed]
-    lines = [f"Read {_listed(kinds) or 'your description'}{trainer}{': ' if stated else ''}{', '.join(stated)}."]
-    lines += _the_error(run)
-    defaults = [
-        word for field, word in words.items() if field in run.assumed and field not in (*run.inferred, "model", "gpu")
-    ]
-    lines += [f"Assumed, as in {run.trainer.label}: {', '.join(defaults)}."] if defaults and run.model else []
-    inferred = [
-        word for field, word in words.items() if field in run.inferred or (field == "gpu" and field in run.assumed)
-    ]
-    lines += [f"Assumed, to match what you saw: {', '.join(inferred)}."] if inferred and run.model else []
-    if run.model and run.model.stand_in:
-        how = (
-            "a model of about that size; the real shape may differ"
-            if run.model.is_rough
-            else "its nearest relative here"
-        )
-        lines.append(f"Assumed: the shape of {run.model.stand_in}, {how}.")
+    words, model = _words(run), run.model
+    inferred = [*run.inferred, *["gpu"] * ("gpu" in run.assumed)]
+    groups: dict[str, list[str]] = {"stated": [], "default": [], "inferred": []}
+    for field, word in words.items():
+        is_stated = field not in run.assumed or field == "model"
+        groups["stated" if is_stated else "inferred" if field in inferred else "default"].append(word)
+    opening = f"Read {_listed(run.evidence.kinds) or 'a description'}" + f" ({run.trainer.name})" * run.trainer.is_known
+    lines = [f"{opening}: {', '.join(groups['stated'])}." if groups["stated"] else f"{opening}.", *_the_error(run)]
+    if model and groups["default"]:
+        lines.append(f"Assumed, as in {run.trainer.label}: {', '.join(groups['default'])}.")
+    if model and groups["inferred"]:
+        lines.append(f"Assumed, to match what you saw: {', '.join(groups['inferred'])}.")
+    if model and model.stand_in:
+        how = "which is only of about that size" if model.is_rough else "its nearest relative here"
+        lines.append(f"Assumed: the shape of {model.stand_in}, {how}.")
     return lines + run.evidence.notes + _missing(run)
 
 
@@ -54,15 +49,14 @@ def _listed(words: list[str]) -> str:
 
 def _words(run: Run) -> dict[str, str]:
     setup, is_lora = run.setup, run.setup.method == "lora"
-    targets = (
-        "all linear layers"
-        if setup.lora_targets == "all-linear"
-        else "/".join(name.removesuffix("_proj") for name in setup.lora_targets)
-    )
+    targets = "/".join(name.removesuffix("_proj") for name in setup.lora_targets)
+    targets = "all linear layers" if setup.lora_targets == "all-linear" else targets
+    name = run.model.name if run.model else ""
+    is_like = "gpu" in run.assumed and isinstance(setup.gpu, str)
     is_worst_case = not run.is_always_full and "seq_len" not in run.inferred and run.cap == setup.seq_len
     words = {
-        "model": run.model.name if run.model else "",
-        "gpu": str(setup.card or ""),
+        "model": f"a model of {name}" if re.fullmatch(r"[\d.]+[bB]", name) else name,
+        "gpu": f"a card like the {setup.card}" if is_like else str(setup.card or ""),
         "n_gpus": "" if run.pooled > 1 else f"{setup.n_gpus} GPU{'s' * (setup.n_gpus > 1)}",
         "method": {"lora": "LoRA", "full": "full fine-tuning", "freeze": "freeze"}[setup.method],
         "trainable_layers": f"{setup.trainable_layers} layers trained" * bool(setup.trainable_layers),
@@ -79,7 +73,7 @@ def _words(run: Run) -> dict[str, str]:
         "attention": _KERNELS[setup.attention],
         "loss": "chunked loss" * (setup.loss == "chunked"),
         "optimizer": setup.optimizer,
-        "sharding": (setup.sharding or "").upper().replace("ZERO", "ZeRO-"),
+        "sharding": run.sharding_name,
         "offload": {None: "", "optimizer": "optimizer offload", "all": "full offload"}[setup.offload],
     }
     return {field: word for field, word in words.items() if word and (run.model or field not in run.assumed)}
@@ -94,7 +88,7 @@ def _the_error(run: Run) -> list[str]:
     words = [f"{name} {size(n_bytes)}" for name, n_bytes in figures.items() if n_bytes is not None]
     step = f" after {int(run.evidence.facts['step']):,} steps" if run.evidence.facts.get("step") else ""
     place = f" {_PLACES[failure.place]}" if failure.place else ""
-    lines = [f"The error{place}{step}: {', '.join(words) or 'no figures'}."]
+    lines = [f"The error{',' * bool(place + step)}{place}{step}: {', '.join(words) or 'no figures'}."]
     if failure.allocated and failure.capacity and failure.allocated > failure.capacity and failure.memory == "CUDA":
         lines.append("More is allocated than the card has: Windows was already spilling into host RAM.")
     return lines
@@ -115,38 +109,37 @@ def _missing(run: Run) -> list[str]:
         wanted.append("accelerate's config (`accelerate env` prints it)")
     if settings.text("config") and "YAML" not in evidence.kinds:
         wanted.append("the YAML file")
-    unread = [
-        g.name
-        for g in settings.all(*names.BATCH[:2], *names.LENGTH[:4], *names.RANK[:2])
-        if isinstance(g.value, str) and g.value != "auto"
-    ]
-    wanted += [f"a number for {name}" for name in unread]
+    numbers = settings.all(*names.BATCH[:2], *names.LENGTH[:4], *names.RANK[:2])
+    wanted += [f"a number for {name}" for name, value, _ in numbers if isinstance(value, str) and value != "auto"]
     return [f"For a better answer, also give {_listed(wanted)}."] if wanted else []
 
 
 def verdict(run: Run) -> str:
-    price, card, setup = run.price(), run.setup.card, run.setup
+    price, card = run.price(), run.setup.card
     if not price:
         return "No prediction without the model's size."
     if not price.report:
-        bounds = ", ".join(f"{part} {size(price.parts[part])}" for part in price.certain)
-        if not bounds:
-            return "No prediction: the formulas do not cover this run."
-        outcome = ""
-        if card:
-            is_over = price.at_least > card.capacity_bytes
-            outcome = f" That {'already exceeds' if is_over else 'does not rule out'} the {size(card.capacity_bytes)} of {card.name}."
-        return f"Lower bounds only, as the formulas do not cover this run: {bounds}.{outcome}"
-    report, each = price.report, " on each GPU" * (setup.n_gpus > 1)
+        return _lower_bounds(run, price)
+    report = price.report
+    peak = f"tensors peak at {size(report.peak_bytes)}" + " on each GPU" * (run.setup.n_gpus > 1)
     if not card:
-        by_size = sorted(gpu_names(), key=lambda name: find_gpu(name).capacity_bytes)
-        roomy = next((name for name in by_size if find_gpu(name).capacity_bytes * 0.85 > report.peak_bytes), None)
-        fitting = (
-            f"A card the size of the {roomy} would take it." if roomy else "No single card in the catalogue takes that."
-        )
-        return f"Estimated: tensors peak at {size(report.peak_bytes)}{each}. {fitting}"
+        by_size = sorted(map(find_gpu, gpu_names()), key=lambda card: card.capacity_bytes)
+        roomy = next((card for card in by_size if card.capacity_bytes * 0.85 > report.peak_bytes), None)
+        return f"Estimated: {peak}. {f'The {roomy}' if roomy else 'No card in the catalogue'} has room for that."
     outcome = {"fits": "Should fit", "tight": "May or may not fit", "oom": "Does not fit"}[str(report.verdict)]
     if run.is_running and report.verdict != "fits":
-        outcome = "Yours runs, but full-length rows " + ("would not fit" if report.verdict == "oom" else "may not fit")
+        outcome = f"Yours runs, but full-length rows {'would' if report.verdict == 'oom' else 'may'} not fit"
+    elif run.died and report.verdict != "oom":
+        outcome = "A training step as described " + ("should have fitted" if report.verdict == "fits" else "is tight")
     overhead = f", about {size(report.process_bytes or 0)} with overhead" * (report.verdict == "fits")
-    return f"{outcome} (estimated): tensors peak at {size(report.peak_bytes)}{each}{overhead}, against {size(card.capacity_bytes)}."
+    return f"{outcome} (estimated): {peak}{overhead}, against {size(card.capacity_bytes)}."
+
+
+def _lower_bounds(run: Run, price: Price) -> str:
+    bounds, card = ", ".join(f"{part} {size(price.parts[part])}" for part in price.certain), run.setup.card
+    if not bounds:
+        return "No prediction: the formulas do not cover this run."
+    words = f"Lower bounds only, as the formulas do not cover this run: {bounds}."
+    if card and price.at_least > card.capacity_bytes:
+        return f"{words} That already exceeds the card's {size(card.capacity_bytes)}."
+    return f"{words} The card has {size(card.capacity_bytes)}." if card else words

@@ -1,8 +1,9 @@
 """Which tensor has the size that "Tried to allocate" names."""
 
 from collections.abc import Iterator
+from itertools import product
 from math import isqrt, prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...units import BYTES, MiB, size
 from .readers.messages import Failure
@@ -10,135 +11,156 @@ from .run import Run
 
 _SEGMENT = 2 * MiB  # the message prints the request rounded up to this
 _TELLS_NOTHING = 21 * MiB  # all requests up to 10 MiB print as 2 or 20
-_VOCABULARIES = {32000: "Llama 2, Mistral", 128256: "Llama 3", 151936: "Qwen", 152064: "Qwen", 256000: "Gemma"}
-_VOCABULARIES |= {262144: "Gemma 3"}
-_PLACES = {"logits": ("head", "loss"), "attention": ("scores", "sdpa", "mask"), "activations": ("layer",)}
-_ROUND_LENGTHS = [2**power for power in range(7, 18)]
-_ROUND_BATCHES = (1, 2, 4, 8, 16, 32, 64)
+_TELLS_LITTLE = 200 * MiB  # below this, too many batches and lengths give the same figure
+_VOCABULARIES = {
+    32000: "Llama 2",
+    128256: "Llama 3",
+    151936: "Qwen",
+    152064: "Qwen",
+    256000: "Gemma",
+    262144: "Gemma 3",
+}
+_PLACES = {
+    "logits": ("head", "loss"),
+    "attention": ("scores", "sdpa", "mask"),
+    "activations": ("layer",),
+    "weights": ("loading", "upcast", "optimizer", "replication", "saving"),
+}
+_USUAL_LENGTHS = (4096, 2048, 1024, 8192, 512, 16384, 32768, 256, 128, 65536, 131072)  # the commonest first
+_USUAL_BATCHES = (1, 2, 4, 8, 16, 32, 64)
 
 
 class Tensor(NamedTuple):
     part: str  # "logits", "attention", "activations" or "weights"
     name: str
-    factors: tuple[tuple[int, str], ...]
+    factors: tuple[tuple[int, str], ...]  # each with its unit
     fit: str  # "stated": the given batch and length; "round": other usual ones; "loose": a length made to fit
-    implies: dict[str, Any]  # fields of `Setup`
+    implies: dict[str, int]  # the batch size and the length; for weights, the bytes a number
+
+    @property
+    def n_bytes(self) -> int:
+        return prod(n**2 if unit == "²" else n for n, unit in self.factors)
+
+    @property
+    def product(self) -> str:
+        return " × ".join(f"{n:,}{unit}" for n, unit in self.factors)
 
     @property
     def arithmetic(self) -> str:
-        product = " × ".join(f"{n:,}{unit}" for n, unit in self.factors)
-        return f"{product} = {size(prod(n ** (1 + ('²' in unit)) for n, unit in self.factors))}"
+        return f"{self.product} = {size(self.n_bytes)}"
 
 
 def name_the_request(run: Run) -> list[Tensor]:
-    """The tensors that it can be, the likeliest first. All are of one part."""
+    """The likeliest tensor, and the next of the same kind."""
     failure = run.failure
-    if not failure or not failure.tried or failure.tried < _TELLS_NOTHING or failure.is_on_host:
+    if not failure or (failure.tried or 0) < _TELLS_NOTHING or failure.is_on_host or failure.place == "vision":
         return []
     wanted = next((part for part, places in _PLACES.items() if failure.place in places), None)
-    if failure.place in ("loading", "upcast", "optimizer", "replication", "saving"):
-        wanted = "weights"
-    found = [t for t in (*_per_token(run, failure), *_weights(run, failure)) if wanted in (None, t.part)]
-    found = found or [tensor for tensor in _weights(run, failure) if "table" in tensor.name]
-    found = found or list(_loose(run, failure, wanted))
+    weights = [tensor for tensor in _weights(run) if _is_request(tensor, run, failure)]
+    found = [tensor for tensor in _per_token(run, failure) if _is_request(tensor, run, failure)] + weights
+    found = [tensor for tensor in found if wanted in (None, tensor.part)]
+    found = found or [tensor for tensor in weights if "table" in tensor.name] or list(_loose(run, failure, wanted))
     found.sort(key=lambda tensor: tensor.fit != "stated")
-    return [tensor for tensor in found if (tensor.part, tensor.fit) == (found[0].part, found[0].fit)][:2]
+    alike = [tensor for tensor in found if (tensor.part, tensor.fit) == (found[0].part, found[0].fit)]
+    # The size cannot tell one row in fp32 from two in 16 bits, so name both.
+    return alike[:1] + sorted(alike[1:], key=lambda tensor: tensor.factors[-1] == alike[0].factors[-1])[:1]
 
 
-def _is_request(n_bytes: int, failure: Failure, rounding: float = 0) -> bool:
-    assert failure.tried
-    return -failure.blur <= failure.tried - n_bytes < failure.blur + _SEGMENT + rounding * n_bytes
+def _is_request(tensor: Tensor, run: Run, failure: Failure) -> bool:
+    # axolotl and Unsloth have the allocator round a request up further.
+    rounds = tensor.part == "logits" and tensor.fit == "stated" and run.evidence.mentions("roundup_p|unsloth|axolotl")
+    # The loss drops each row's last token.
+    dropped = tensor.n_bytes // tensor.implies["seq_len"] if tensor.part == "logits" else 0
+    return any(
+        -failure.blur <= (failure.tried or 0) - n_bytes < failure.blur + _SEGMENT + rounds * n_bytes / 16
+        for n_bytes in (tensor.n_bytes, tensor.n_bytes - dropped)
+    )
+
+
+def _of_batch(part: str, name: str, fit: str, batch: int, length: int, *factors: tuple[int, str]) -> Tensor:
+    rows = (batch, " rows" if batch > 1 else " row")
+    return Tensor(part, name, (rows, *factors), fit, {"batch_size": batch, "seq_len": length})
+
+
+def _logits(fit: str, batch: int, length: int, vocab: int, width: int, name: str = "the logits") -> Tensor:
+    return _of_batch("logits", name, fit, batch, length, (length, " tokens"), (vocab, " words"), (width, " bytes"))
+
+
+def _scores(fit: str, batch: int, length: int, heads: int, width: int) -> Tensor:
+    factors = (heads, " heads"), (length, "²"), (width, " bytes")
+    return _of_batch("attention", "one layer's attention scores", fit, batch, length, *factors)
 
 
 def _per_token(run: Run, failure: Failure) -> Iterator[Tensor]:
+    """Every tensor that the stated batch makes, and then those of other usual batches."""
     setup, model = run.setup, run.model
-    shape = model.shape if model and not model.is_rough else None
     vocab = model.vocab if model else run.evidence.settings.count("vocab_size")
-    rounding = 1 / 16 * run.evidence.mentions("roundup_power2|unsloth|axolotl")  # they round requests up further
-    # Before the loss the logits are 16-bit, unless the model is not.
-    widths = (BYTES[setup.compute_dtype], 4, 2) if failure.place == "head" else (4, 2)
+    is_in_attention = failure.place in _PLACES["attention"]
+    heads = model.shape.heads if model and model.shape else 32 * is_in_attention  # as most models of 7B have
+    shape = model.shape if model and not model.is_rough else None
+    widths = (4, 2)
+    if failure.place == "head":  # the head makes its logits in the type that it computes in
+        widths = (BYTES[setup.compute_dtype], 6 - BYTES[setup.compute_dtype])
 
-    def tensors(batch: int, length: int, fit: str) -> Iterator[Tensor]:
-        rows, implies = (batch, " rows" if batch > 1 else " row"), {"batch_size": batch, "seq_len": length}
-        for width in dict.fromkeys(widths):
-            each = (width, " bytes")
-            for words in [vocab] if vocab else _VOCABULARIES:
-                name = "the logits" if vocab else f"the logits of a vocabulary like that of {_VOCABULARIES[words]}"
-                for tokens in (length, length - 1):  # the loss drops the last token
-                    if _is_request(batch * tokens * words * width, failure, rounding * (fit == "stated")):
-                        yield Tensor("logits", name, (rows, (tokens, " tokens"), (words, " words"), each), fit, implies)
-                        break
-            is_in_attention = failure.place in _PLACES["attention"]
-            heads = model.shape.heads if model and model.shape else 32 * is_in_attention
-            can_have_scores = is_in_attention or (not run.asks_for_flash and (fit == "stated" or run.trainer.is_old))
-            if heads and can_have_scores and _is_request(batch * heads * length**2 * width, failure):
-                factors = (rows, (heads, " heads"), (length, "²"), each)
-                yield Tensor("attention", "one layer's attention scores", factors, fit, implies)
-            if failure.place == "mask" and _is_request(batch * length**2 * width, failure):
-                yield Tensor("attention", "the attention mask", (rows, (length, "²"), each), fit, implies)
-            inner = (
-                {"a tensor inside one layer's MLP": shape.intermediate, "one layer's input": shape.hidden}
-                if shape
-                else {}
-            )
-            for name, numbers in inner.items() if fit == "stated" else ():
-                if _is_request(batch * length * numbers * width, failure):
-                    yield Tensor("activations", name, (rows, (length, " tokens"), (numbers, ""), each), fit, implies)
+    stated = (setup.batch_size, setup.seq_len)
+    usual = [(batch, length) for length in _USUAL_LENGTHS for batch in _USUAL_BATCHES]
+    usual += [(setup.batch_size, n) for n in _USUAL_LENGTHS] + [(n, setup.seq_len) for n in _USUAL_BATCHES]
 
-    is_known = model is not None or "seq_len" not in run.assumed
-    yield from tensors(setup.batch_size, setup.seq_len, "stated") if is_known else ()
-    if (failure.tried or 0) < 200 * MiB:  # too blurred to pick one out of many
-        return
-    # A few rows of a usual length. The nearer to what was stated, the likelier.
-    pairs = {(b, n) for b in (*_ROUND_BATCHES, setup.batch_size) for n in (*_ROUND_LENGTHS, setup.seq_len)}
+    def contradicts(pair: tuple[int, int]) -> bool:
+        names = ("batch_size", "seq_len")
+        return any(a != b and name not in run.assumed for name, a, b in zip(names, pair, stated, strict=True))
 
-    def distance(pair: tuple[int, int]) -> tuple[int, int, int]:
-        changed = [name for name, n in zip(("batch_size", "seq_len"), pair, strict=True) if n != getattr(setup, name)]
-        return pair[1] > 4096 >= setup.seq_len, sum(name not in run.assumed for name in changed), pair[0]
-
-    for batch, length in sorted(pairs - {(setup.batch_size, setup.seq_len)}, key=distance):
-        yield from tensors(batch, length, "round")
+    batches = [stated] * (model is not None or "seq_len" not in run.assumed)
+    batches += sorted(usual, key=contradicts) * ((failure.tried or 0) >= _TELLS_LITTLE)
+    for width, (batch, length) in product(widths, dict.fromkeys(batches)):
+        fit = "stated" if (batch, length) == stated and (run.cap or "seq_len" not in run.assumed) else "round"
+        if vocab:
+            yield _logits(fit, batch, length, vocab, width)
+        for words, family in _VOCABULARIES.items() if not vocab else ():
+            yield _logits(fit, batch, length, words, width, f"the logits of a vocabulary like {family}'s")
+        if heads and (is_in_attention or (not run.asks_for_flash and (fit == "stated" or run.trainer.is_old))):
+            yield _scores(fit, batch, length, heads, width)
+        each = (width, " bytes")
+        if failure.place == "mask":
+            yield _of_batch("attention", "the attention mask", fit, batch, length, (length, "²"), each)
+        if shape and fit == "stated":
+            for name, numbers in (("a tensor inside the MLP", shape.intermediate), ("a layer's input", shape.hidden)):
+                yield _of_batch("activations", name, fit, batch, length, (length, " tokens"), (numbers, ""), each)
 
 
-def _weights(run: Run, failure: Failure) -> Iterator[Tensor]:
+def _weights(run: Run) -> Iterator[Tensor]:
     model = run.model
-    if not model or not model.shape or not model.parameters or model.is_rough and failure.place != "replication":
+    if not model or not model.shape or not model.parameters or (model.is_rough and run.place != "replication"):
         return
-    shape, n = model.shape, run.setup.n_gpus
+    shape = model.shape
     options = {
         "a copy of the whole model": ((model.parameters, " parameters"),),
-        "one GPU's share of the whole model": ((model.parameters // n, " parameters"),),
+        "one GPU's share of the whole model": ((model.parameters // run.setup.n_gpus, " parameters"),),
         "the embedding's or the head's table": ((shape.vocab, " words"), (shape.hidden, "")),
         "one of the MLP's matrices": ((shape.intermediate, ""), (shape.hidden, "")),
     }
-    for name, factors in options.items():
-        for width in (4, 2):
-            if _is_request(prod(count for count, _ in factors) * width, failure):
-                yield Tensor("weights", name, (*factors, (width, " bytes")), "stated", {"width": width})
+    if run.setup.n_gpus == 1:
+        del options["one GPU's share of the whole model"]
+    for (name, factors), width in product(options.items(), (4, 2)):
+        yield Tensor("weights", name, (*factors, (width, " bytes")), "stated", {"width": width})
 
 
 def _loose(run: Run, failure: Failure, wanted: str | None) -> Iterator[Tensor]:
-    """A batch is padded to its longest row, which may have any length. Only the traceback makes this more than a guess."""
-    setup, model, tried = run.setup, run.model, failure.tried or 0
-    batch, rows = setup.batch_size, (setup.batch_size, " rows" if setup.batch_size > 1 else " row")
-    if not model:
+    """A batch is padded to its longest row, which may have any length. So any size fits, and the frames must tell."""
+    model, tried, batch = run.model, failure.tried or 0, run.setup.batch_size
+    if not model or not model.shape:
         return
-    if wanted is None and failure.place in (None, "forward", "backward") and model.shape and run.capacity:
-        # Of the tensors that a step makes, only these two are ever a large share of the card.
-        is_large = tried > max(run.capacity / 25, 6 * batch * (run.cap or 0) * model.shape.intermediate)
-        fits_logits = tried <= 4.1 * batch * (run.cap or 32768) * (model.vocab or 0)
-        keeps_scores = setup.attention in ("eager", "sdpa_math")
-        fits_scores = keeps_scores and tried <= 4.1 * batch * model.shape.heads * (run.cap or 32768) ** 2
-        prefers_scores = fits_scores and tried > 4 * batch * (model.vocab or 0) ** 2 / model.shape.heads
-        wanted = None if not is_large else "attention" if prefers_scores else "logits" if fits_logits else None
-    if wanted == "logits" and model.vocab:
-        for width in (2, 4) if failure.place == "head" else (4, 2):
-            length = max(2, round(tried / (batch * model.vocab * width)))
-            factors = (rows, (length, " tokens"), (model.vocab, " words"), (width, " bytes"))
-            yield Tensor("logits", "the logits", factors, "loose", {"batch_size": batch, "seq_len": length})
-    elif wanted == "attention" and model.shape and failure.place != "mask":
-        for width in (4, 2):
-            length = max(2, isqrt(tried // (batch * model.shape.heads * width)))
-            factors = (rows, (model.shape.heads, " heads"), (length, "²"), (width, " bytes"))
-            implies = {"batch_size": batch, "seq_len": length}
-            yield Tensor("attention", "one layer's attention scores", factors, "loose", implies)
+    vocab, heads = model.vocab or 0, model.shape.heads
+    if failure.place in (None, "forward", "backward") and run.share_asked_for > 0.04:
+        # Of the tensors that a step makes, only these two are ever much larger than the MLP's.
+        tokens, longest = tried / (4 * batch), 1.02 * (run.cap or 32768)
+        keeps_scores = run.setup.attention in ("eager", "sdpa_math")
+        if keeps_scores and vocab**2 / heads < tokens <= heads * longest**2:
+            wanted = "attention"
+        elif 1.5 * (run.cap or 0) * model.shape.intermediate < tokens <= vocab * longest:
+            wanted = "logits"
+    for width in (2, 4) if failure.place == "head" else (4, 2):
+        if wanted == "logits" and vocab:
+            yield _logits("loose", batch, max(2, round(tried / (batch * vocab * width))), vocab, width)
+        elif wanted == "attention" and failure.place != "mask":
+            yield _scores("loose", batch, max(2, isqrt(tried // (batch * heads * width))), heads, width)

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from .evidence import Evidence
 from .json_text import read_json
+from .logs import read_log
 from .messages import read_failure
-from .prose import read_description, read_log
+from .prose import read_description
 from .python_text import read_python
 from .shell import read_commands
 from .text import cleaned, load, without_prefixes

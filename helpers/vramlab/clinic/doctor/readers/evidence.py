@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .messages import Failure
-from .names import KNOWN
+from .names import KNOWN, MODEL
 
 # When two kinds of text give one setting, the later in this list counts.
 _STRENGTH = ("description", "default", "variable", "JSON", "YAML", "Python", "command", "log")
@@ -63,6 +63,10 @@ class Settings(dict[str, Given]):
         """None when it is not set, or set to something that is neither true nor false."""
         return next((bool(given.value) for given in self.all(*names) if given.value in (True, False)), None)
 
+    def is_described(self, *names: str) -> bool:
+        """Whether only the description gives it."""
+        return any(given.kind == "description" for given in self.all(*names)[:1])
+
     def any_on(self, *names: str) -> bool:
         return any(self.switch(name) for name in names)
 
@@ -90,7 +94,15 @@ class Evidence:
     repeated: dict[str, list[Any]] = field(default_factory=dict)
     broken_after: str | None = None  # the flag after which a shell would end the command
     versions: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    facts: dict[str, float] = field(default_factory=dict)  # prose.py lists them
+    # trainable, parameters, rows, longest_row, ranks; step (the last that ended), steps, losses (how many were logged),
+    # epochs_done, percent_done; seconds (a step), hours (an epoch); in_use (bytes), share_in_use (per cent)
+    facts: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the run's own command, config or code is here, and not only words about it."""
+        written = [given.name for given in self.settings.values() if given.kind in ("command", "YAML", "Python")]
+        return len(KNOWN.intersection(written)) >= 3 and any(name in MODEL for name in written)
 
     def saw(self, kind: str) -> None:
         if kind not in self.kinds:

@@ -2,9 +2,12 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from typing import Any
 
 from .text import RANK, without_prefixes
-from .tracebacks import where
+from .tracebacks import last_frames, where
 
 _UNITS = {"bytes": 1, "kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40, "eib": 2**60}
 _SIZE = r"(\d{1,15}(?:[.,]\d{1,3})?(?:bytes|[kmgte][il1]?b))"
@@ -18,7 +21,6 @@ _FIELDS = {
     "reserved": rf"{_SIZE}reservedintotal",
     "allowed": rf"{_SIZE}allowed;",
     "own": rf"thisprocesshas{_SIZE}",
-    "shared": rf"otherallocations:{_SIZE}",
 }
 _OPENING = re.compile(
     r"(CUDA|HIP|NPU|XPU|MPS backend)\s+[o0]ut\s+of\s+memory|would\s+exceed\s+allowed\s+memory|Tried\s+to\s+allocate"
@@ -38,8 +40,7 @@ _KILLED = re.compile(
 )
 _NO_NUMBERS = re.compile(
     r"(?:CUDA|HIP) (?:runtime )?(?:error|failure)[^\n]{0,12}out of memory|CU(?:BLAS|DNN|SOLVER)_STATUS_ALLOC_FAILED"
-    r"|No executable batch size found|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|[O0]utOfMemoryError"
-    r"|Some modules are dispatched on the CPU",
+    r"|No executable batch size found|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|[O0]utOfMemoryError",
     re.IGNORECASE,
 )
 
@@ -49,7 +50,7 @@ class Failure:
     """Sizes are bytes, and `None` where the message has no such figure."""
 
     memory: str  # "CUDA", "HIP", "NPU", "XPU", "MPS", "host", or "killed" for a process that the system ended
-    place: str | None = None  # tracebacks.py lists them
+    frames: str = ""  # of its traceback
     tried: int | None = None
     blur: int = 0  # how far the printed figure may lie from the true `tried`
     capacity: int | None = None
@@ -58,10 +59,14 @@ class Failure:
     unallocated: int | None = None
     allowed: int | None = None  # under a memory fraction
     own: int | None = None  # all that this process holds
-    shared: int | None = None  # on a Mac, what is not PyTorch's tensors
     processes: tuple[int, ...] = ()
     gpu_index: int = 0
     is_old: bool = False  # torch 2.1 or earlier, and so probably the libraries of that time
+
+    @cached_property
+    def place(self) -> str | None:
+        """What the program was doing. tracebacks.py lists the places."""
+        return where(self.frames)
 
     @property
     def is_on_host(self) -> bool:
@@ -72,31 +77,21 @@ class Failure:
         """Of several messages the one with the most figures is read."""
         return sum(bool(value) for value in (self.tried, self.capacity, self.allocated, self.place))
 
-    @property
-    def outside(self) -> int | None:
-        """What is on the card but is not this job's allocator: CUDA's context, and other processes."""
-        if self.capacity is None or self.free is None or self.allocated is None:
-            return None
-        return self.capacity - self.free - self.allocated - (self.unallocated or 0)
-
 
 def read_failure(prefixed: str) -> Failure | None:
     text = without_prefixes(_one_rank(prefixed))
-    openings = list(_OPENING.finditer(text))[:40]
-    if failures := [_from_message(text, opening) for opening in openings]:
-        best = max(failures, key=lambda failure: failure.detail)
-        if best.tried or best.capacity:
-            return best
-    text = without_prefixes(prefixed)
+    messages = [_from_message(text, opening) for opening in islice(_OPENING.finditer(text), 20)]
+    best = max(messages, key=lambda failure: failure.detail, default=None)
+    if best and (best.tried or best.capacity):
+        return best if best.place else replace(best, frames=last_frames(text))  # the message may head the report
     if found := _HOST.search(text):
         asked = re.search(r"allocate (\d{1,20}) bytes", text[found.start() : found.end() + 200])
-        return Failure(memory="host", place=where(text[: found.start()]), tried=int(asked[1]) if asked else None)
+        return Failure(memory="host", tried=int(asked[1]) if asked else None)
+    if "Some modules are dispatched on the CPU" in text:  # transformers' refusal, before it loads anything
+        return Failure(memory="CUDA", frames="from_pretrained")
     if found := _NO_NUMBERS.search(text):
-        place = "loading" if "dispatched" in found[0] else where(text[: found.start()])
-        return Failure(memory="CUDA", place=place)
-    if _KILLED.search(text):
-        return Failure(memory="killed")
-    return failures[0] if failures else None
+        return Failure(memory="CUDA", frames=last_frames(text[: found.start()]) or last_frames(text))
+    return Failure(memory="killed") if _KILLED.search(text) else best
 
 
 def _one_rank(text: str) -> str:
@@ -110,21 +105,21 @@ def _from_message(text: str, opening: re.Match[str]) -> Failure:
     message = re.sub(r"[\s│*`\\]", "", text[opening.start() : opening.start() + 2500]).lower()
     message = re.split(r"(?<=.{30})(?:cuda|hip|npu)outofmemory|ifreserved", message, maxsplit=1)[0]
     printed = {name: found[found.lastindex or 0] for name, p in _FIELDS.items() if (found := re.search(p, message))}
-    # "GPU 0; 23.65 GiB total" keeps its semicolon, so the index cannot run into the size.
     sizes = {name: _bytes(figure) for name, figure in printed.items()}
     reserved = sizes.pop("reserved", None)
     if reserved is not None and "allocated" in sizes:
         sizes["unallocated"] = max(0, reserved - sizes["allocated"])
     index = re.search(r"[gn]pu(\d{1,2})(?:;|has)", message)
-    failure = Failure(
+    figures: dict[str, Any] = {name: n for name, n in sizes.items() if n or name not in ("tried", "capacity")}
+    return Failure(
         memory=(opening[1] or ("MPS" if "mps" in message else "CUDA")).split()[0].upper(),
-        place=where(text[: opening.start()]),
+        frames=last_frames(text[: opening.start()]),
         blur=_bytes(re.sub(r"[\d.,]+", "1", printed["tried"])) // 200 if "tried" in printed else 0,
         processes=tuple(map(_bytes, re.findall(rf"process\d+has{_SIZE}", message))),
         gpu_index=int(index[1]) if index else 0,
         is_old=bool(re.search("totalcapacty|alreadyallocated", message)) and "npu" not in message,
+        **figures,
     )
-    return replace(failure, **{name: n for name, n in sizes.items() if n or name not in ("tried", "capacity")})  # type: ignore[arg-type]
 
 
 def _bytes(figure: str) -> int:

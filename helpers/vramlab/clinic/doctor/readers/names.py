@@ -40,6 +40,8 @@ CHUNKED = _names("""enable_liger_kernel use_liger_kernel use_liger cut_cross_ent
     liger_fused_linear_cross_entropy""")
 GPUS = _names("nproc_per_node num_gpus num_processes n_gpus world_size")
 NODES = _names("nnodes num_nodes")
+PARALLELISM = _names("""tensor_parallel_size sequence_parallel_size context_parallel_size sequence_parallel_degree
+    pipeline_model_parallel_size tensor_model_parallel_size""")
 STAGE = _names("deepspeed.stage zero_stage")
 EVAL_STRATEGY = _names("eval_strategy evaluation_strategy")
 ALLOCATOR = _names("pytorch_cuda_alloc_conf pytorch_hip_alloc_conf pytorch_alloc_conf")

@@ -10,8 +10,8 @@ from .names import KNOWN, SAVED, TARGETS
 
 _LAUNCHER = re.compile(
     r"(?:^|(?<=[\s/!`(]))(?:python[\d.]*(?:\.exe)? +(?:-\w|\S+\.py|\\|\$)|torchrun\b|accelerate +launch"
-    r"|deepspeed +(?:--|\S+\.py|\\)|(?:llamafactory-cli|lmf|axolotl|xtuner) +train|(?:trl|swift) +(?:sft|[a-z]{1,3}[pt]o"
-    r"|rlhf|reward)\b|tune +run)"
+    r"|deepspeed +(?:--|\S+\.py|\\)|(?:llamafactory-cli|lmf|axolotl|xtuner) +train"
+    r"|(?:trl|swift) +(?:sft|[a-z]{1,3}[pt]o|rlhf|reward)\b|tune +run)"
 )
 _FLAG = re.compile(r"(?<![\w-])--[A-Za-z][\w.-]*")
 _ASSIGNMENT = re.compile(r"""(?:^|(?<=[\s;]))([A-Za-z_]\w{0,60})=("[^"\n]*"|'[^'\n]*'|[^\s;]*)""")
@@ -40,6 +40,12 @@ def read_commands(text: str, evidence: Evidence) -> str:
             is_open = is_open and not code
             rest.append(line)
             continue
+        if (
+            starts
+            and not is_continued
+            and re.search(r"[A-Za-z] |[^\x00-\x7f]", _ASSIGNMENT.sub("", code[: starts.start()]))
+        ):
+            rest.append(_FLAG.split(line)[0])  # a sentence that leads up to a command
         if not (is_continued or (is_open and not starts)):
             commands.append([])
         commands[-1].append(_filled(code, variables))
@@ -99,7 +105,7 @@ def _flags(lines: list[str]) -> list[tuple[str, Any]]:
         words = shlex.split(text)
     flags: list[tuple[str, list[str]]] = []
     loose: list[tuple[str, Any]] = []
-    for word in (part for word in words for part in (word.split() if " --" in word else [word])):
+    for word in (part for quoted in words for part in (quoted.split() if " --" in quoted else [quoted])):
         name, equals, value = word.partition("=")
         if _FLAG.fullmatch(name):
             flags.append((name[2:].replace("-", "_").lower().split(".")[-1], [value] if equals else []))

@@ -76,6 +76,9 @@ def cleaned(text: str, notes: list[str]) -> str:
     text = re.sub(r"\r{0,2}\n|[\r\u2028\u2029\x85]", "\n", text)
     text = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "", text)
     text = re.sub(r"(?<!\S)(?:-?[–—−]{1,2}-?)(?=[A-Za-z])", "--", text)  # an editor made one dash of two
+    text = re.sub(
+        r"(?m)^\| *`?([A-Za-z][\w -]{0,50}?)`? *\| *([^|\n]{1,200}?) *\| *$", r"\1: \2", text
+    )  # a table's row
     text = re.sub(r" {200,}", " ", text).replace("\\_", "_")
     return "\n".join(_without_line_numbers([line.rstrip() for line in text.split("\n")]))
 

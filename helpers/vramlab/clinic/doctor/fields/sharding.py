@@ -1,0 +1,41 @@
+"""ZeRO, FSDP and offload: from their settings, or else from a config's file name or a traceback's frames."""
+
+import re
+
+from ..readers import names
+from .keywords import Fields
+
+
+def add_sharding(fields: Fields) -> None:
+    settings = fields.settings
+    path = settings.word("deepspeed", "deepspeed_config_file", "deepspeed_config", "config_file")
+    file, stage = re.split(r"[/\\]", path)[-1], settings.word(*names.STAGE)
+    named = re.search(r"(?:zero|stage|(?<![a-z])z|ds)[_-]?([0-3])(?!\d)", file)
+    moves_state, moves_weights = (
+        settings.word(f"deepspeed.offload_{what}.device", f"offload_{what}_device") in ("cpu", "nvme")
+        for what in ("optimizer", "param")
+    )
+    moves_state |= settings.any_on("deepspeed.cpu_offload", "adam_offload")
+    fsdp = " ".join(settings.word(key) for key in ("fsdp", "fsdp_sharding_strategy", "fsdp_reshard_after_forward"))
+    uses_fsdp = "fsdp" in settings.word("distributed_type") + file or "shard" in fsdp or "fsdp_version" in settings
+    uses_fsdp |= settings.any_on("fsdp", "enable_fsdp", "use_fsdp")
+
+    fields["sharding"] = None
+    if stage in ("0", "1", "2", "3") and not (settings.is_described(*names.STAGE) and (named or uses_fsdp)):
+        fields["sharding"] = f"zero{stage}" if stage != "0" else None
+    elif uses_fsdp and "no_shard" not in fsdp:
+        fields["sharding"] = "fsdp"
+        moves_state, moves_weights = (
+            False,
+            "offload" in fsdp or settings.any_on("fsdp_offload_params", "fsdp_cpu_offload"),
+        )
+    elif named or settings.word("deepspeed") not in ("", "false") or re.search(r"runtime[/\\]zero", fields.frames):
+        stage = named[1] if named else "3" if re.search(r"zero[/\\](?:stage3|par)", fields.frames) else "2"
+        fields.take("sharding", None, f"zero{stage}" if stage != "0" else None)
+        if re.search(r"(?<!no.)(?<!no)offload|cpu", file) and not moves_state:
+            moves_state, moves_weights = True, stage == "3"
+            fields.assumed.append("offload")
+    elif re.search(r"distributed[/\\]fsdp", fields.frames):
+        fields.take("sharding", None, "fsdp")
+    is_all = moves_weights and fields["sharding"] in ("zero3", "fsdp")
+    fields["offload"] = "all" if is_all else "optimizer" if moves_state and fields["sharding"] else None

@@ -1,0 +1,108 @@
+"""Why a run that started well dies later: evaluation, or one long row."""
+
+from dataclasses import replace
+
+from ...settings import Setup
+from ...units import size
+from .findings import Finding, Weight, remedy
+from .readers import names
+from .run import Run
+from .spelling import remedy_for, spelt
+from .tensors import Tensor
+from .trainers import AXOLOTL
+
+_IDLE_CUTOFF = 40_000  # beyond what most models were trained for: set so that nothing is cut
+
+
+def later_findings(run: Run, seen: Setup, tensors: list[Tensor]) -> list[Finding]:
+    return [finding for finding in (_evaluation(run, tensors), _long_row(run, seen, tensors)) if finding]
+
+
+def _evaluation(run: Run, tensors: list[Tensor]) -> Finding | None:
+    evidence, setup, price = run.evidence, run.setup, run.price()
+    if run.place == "generation" and not evidence.mentions("trainer"):
+        detail = "It died in generate(), not in a step. The cache of keys and values grows with batch × length."
+        fix = remedy("Generate fewer or shorter rows at a time.", 10)
+        return Finding("evaluation", "It ran out while generating", detail, 10, Weight.FRAME + 1, fix)
+    stated = evidence.settings.count(*names.EVAL_BATCH)
+    batch = stated or (setup.batch_size if run.trainer.name == AXOLOTL else 8)
+    logits = 10 * batch * setup.seq_len * ((run.model and run.model.vocab) or 0)  # 16-bit, in fp32, and its log-softmax
+    is_larger = run.evaluates and batch > setup.batch_size and not run.is_in_training
+    its_batch = {"batch_size": batch, "seq_len": setup.seq_len}
+    if run.place == "evaluation":
+        weight: float = Weight.STAGE
+    elif run.is_in_evaluation or (is_larger and any(tensor.implies == its_batch for tensor in tensors)):
+        weight = Weight.CANNOT_FIT - 1
+    elif is_larger and price and run.capacity and price.fixed + logits > run.capacity:
+        weight = Weight.LARGEST_PART - 1
+    else:
+        return None
+
+    detail = f"Evaluation has a batch size of its own: {batch}{'' if stated else ', the default'}"
+    detail += "." if "batch_size" in run.assumed else f", against {setup.batch_size} in training."
+    detail += f" At {setup.seq_len:,} tokens its logits and loss take {size(logits)}." if logits else ""
+    key = "eval_batch_size" if run.trainer.name == AXOLOTL else "per_device_eval_batch_size"
+    wanted = {key: 1} if batch > 1 else {}
+    if batch == 1 or evidence.mentions("compute_metrics|nested_concat|pad_and_concatenate"):
+        detail += " With compute_metrics, the logits of every row also pile up on the card until the end."
+        wanted["eval_accumulation_steps"] = 1
+    advice = "Evaluate one row at a time." if batch > 1 else "Move each batch's logits off the card."
+    title = "It ran out in evaluation, not in training" if weight > Weight.LARGEST_PART else "Evaluation will not fit"
+    return Finding("evaluation", title, detail, 10, weight, remedy(advice, 10, *spelt(run, wanted)))
+
+
+def _long_row(run: Run, seen: Setup, tensors: list[Tensor]) -> Finding | None:
+    """A batch is padded to its longest row, so memory differs from step to step."""
+    setup, facts = run.setup, run.evidence.facts
+    is_elsewhere = run.place in ("loading", "upcast", "saving", "replication", "optimizer", "start")
+    if run.is_always_full or is_elsewhere or run.is_in_evaluation:
+        return None
+    fitting = run.longest_within(0.9 * run.capacity, seen) if run.capacity and run.is_priced else 0
+    shown = min((tensor.implies["seq_len"] for tensor in tensors if tensor.part != "weights"), default=0)
+    is_cap_idle = (run.cap or 0) > _IDLE_CUTOFF and run.cap == setup.seq_len
+    is_at_the_cap = run.cap is not None and any(tensor.fit == "stated" for tensor in tensors)
+    has_tail = bool(run.data and run.data.percentile(90) <= fitting < setup.seq_len)
+    has_tail |= 0 < fitting < min(facts.get("longest_row", 0), setup.seq_len)
+    if run.died_later or has_tail or (is_cap_idle and not is_at_the_cap and (run.died or fitting < setup.seq_len)):
+        weight = Weight.DIED_LATER if is_at_the_cap else Weight.TENSOR + 1
+    elif run.cap is None and shown > 4096 and run.trainer.is_known:
+        weight = Weight.FRAME - 1
+    else:
+        return None
+
+    steps = f"{int(facts['step']):,} steps" if facts.get("step") else "Earlier steps"
+    detail = f"{steps} fitted, and only the rows' length changes from step to step. " * run.died_later
+    if run.cap:
+        detail += f"The cutoff of {run.cap:,} reserves nothing: it only lets rows that long through."
+    else:
+        detail += "Nothing that you gave cuts long rows."
+    detail += f" Rows of up to about {fitting:,} tokens fit." * (0 < fitting < (run.cap or 2**20))
+    detail += _about_the_data(run, fitting)
+    if _epochs_done(run) > 1:
+        detail += (
+            " But every row had passed once already, so a long row is not the whole story: it only just fitted, and "
+            "the second time the free memory was probably in pieces."
+        )
+    title = "One long row is too much" if run.died else "The longest rows will not fit"
+    limits = [fitting or 4096, shown - 1 if shown else 2**20, (run.cap or 2**20) - 1]
+    cutoff = 2 ** (max(256, min(limits)).bit_length() - 1)
+    fix = remedy_for(run, setup.replace(seq_len=max(setup.seq_len, cutoff + 1)), setup.replace(seq_len=cutoff))
+    advice = "Cut the long rows. `vramlab lengths FILE` shows what each cutoff loses."
+    fix = replace(fix, summary=advice, saved_bytes=None, effects=("cuts longer rows short",))
+    return Finding("long_sample", title, detail, 10, weight, fix)
+
+
+def _about_the_data(run: Run, fitting: int) -> str:
+    if run.data:
+        row = run.data.row_numbers[run.data.counts.index(run.data.max)]
+        longer = sum(count > fitting for count in run.data.counts)
+        how_many = f" Too long: {longer:,} of {run.data.rows:,} rows." if fitting else ""
+        return f" Row {row:,} has {run.data.max:,} tokens.{how_many}"
+    longest = run.evidence.facts.get("longest_row")
+    return f" Yours reach {longest:,.0f}." if longest else ""
+
+
+def _epochs_done(run: Run) -> float:
+    facts, epochs = run.evidence.facts, run.evidence.settings.count("num_train_epochs", "num_epochs") or 0
+    share = facts["step"] / facts["steps"] if "steps" in facts else facts.get("percent_done", 0) / 100
+    return facts.get("epochs_done") or epochs * share

@@ -1,0 +1,148 @@
+"""What the message says by itself: another memory, another process, the allocator, or a size beyond all reason."""
+
+from ...units import GiB, size
+from .findings import WATCH_CODE, Finding, Weight, remedy
+from .readers import names
+from .readers.messages import Failure
+from .run import Run
+from .tensors import Tensor
+
+_OWN_OVERHEAD = 1.6 * GiB  # the most seen outside the allocator, with no other job on the card
+_OWN_OVERHEAD_DISTRIBUTED = 3.3 * GiB  # the same, in large jobs on several GPUs
+_END_THEM = "Find the other processes and end them, or choose an empty card. In a notebook, restart the kernel."
+
+
+def message_findings(run: Run, failure: Failure, tensors: list[Tensor]) -> list[Finding]:
+    found = [_other_process(run, failure), _fragmentation(run, failure), _limited(failure)]
+    return [finding for finding in (*found, _impossible(run, failure, tensors)) if finding]
+
+
+def host_memory(run: Run, failure: Failure) -> Finding:
+    setup, price = run.setup, run.price()
+    title = "Host RAM ran out, not GPU memory"
+    detail = f"The CPU's allocator refused {size(failure.tried)}." if failure.tried else "That error is the CPU's."
+    if failure.memory == "killed":
+        title = "The system killed the process, most likely for want of host RAM"
+        detail = "A GPU that runs out raises an error in Python. A kill comes from the system: `dmesg` will say why."
+    advice = "Use fewer data loader and preprocessing workers, load in 16 bits, or take a machine with more RAM."
+    if setup.offload:
+        host = price.report.host_bytes if price and price.report else None
+        detail += f" Offload keeps {f'about {size(host * setup.n_gpus)}' if host else 'its tensors'} there."
+        advice = "Offload less (LoRA's state is small), turn pin_memory off, or take a machine with more RAM."
+    elif run.model and run.model.parameters:
+        weights = size(run.model.parameters * (4 if setup.dtype == "fp32" else 2))
+        detail += f" Each process may first load its own copy of the weights there: {setup.n_gpus} × {weights}."
+    return Finding("host_memory", title, detail, 8, Weight.NOT_THIS_JOB, remedy(advice, 8))
+
+
+def _other_process(run: Run, failure: Failure) -> Finding | None:
+    title, fix = "Another process holds part of the card", remedy(_END_THEM, 11, "nvidia-smi")
+    if failure.place == "start" and not failure.tried:
+        detail = "It failed while starting CUDA, before it had any tensor, so the card was probably full already."
+        return Finding("other_process", title, detail, 11, Weight.STAGE, fix)
+    capacity, free = failure.capacity, failure.free
+    if not capacity or free is None or failure.allocated is None:
+        return None
+    held = failure.allocated + (failure.unallocated or 0)
+    # In a container the job cannot recognise itself, and is listed as "Process N". It is the nearest above `held`.
+    own = failure.own or min((n for n in failure.processes if n >= 0.98 * held), default=0)
+    is_listed = 0.98 * held <= own < held + 2 * _OWN_OVERHEAD_DISTRIBUTED
+    usual = _OWN_OVERHEAD_DISTRIBUTED if run.setup.n_gpus > 1 or capacity > 35 * GiB else _OWN_OVERHEAD
+    others = capacity - free - (own if is_listed else held + GiB // 2)
+    if others < max(capacity / 16, GiB / 2 if is_listed else min(usual, capacity / 3)):
+        return None
+    detail = (
+        f"Of {size(capacity)}, {size(free)} is free and this job's allocator holds {size(held)}. "
+        f"About {size(others)} belongs to something else."
+    )
+    if is_listed and not failure.own and len(failure.processes) > 1:
+        detail += f" The process with {size(own)} is the job itself."
+    if own > held + 2 * _OWN_OVERHEAD_DISTRIBUTED and (failure.own or len(failure.processes) == 1):
+        title = "Something other than PyTorch's allocator holds part of the card"
+        detail += " It may be inside this very process: TensorFlow, JAX, or a paged optimizer."
+    elif len(failure.processes) >= run.setup.n_gpus - 1 > 0:
+        detail += " They may be this job's other ranks, all loading onto one card."
+        fix = remedy('End the other processes. If they are your own ranks, load with device_map={"": local_rank}.', 11)
+    would_have_fitted = (failure.tried or 0) <= free + others + (failure.unallocated or 0)
+    is_decisive = others > capacity / 8 and (would_have_fitted or others > capacity / 3)
+    return Finding("other_process", title, detail, 11, Weight.NOT_THIS_JOB if is_decisive else Weight.ASIDE, fix)
+
+
+def _fragmentation(run: Run, failure: Failure) -> Finding | None:
+    tried, spare, capacity = failure.tried, failure.unallocated, failure.capacity
+    if not (tried and spare and capacity) or spare + (failure.free or 0) < tried or spare < capacity / 20:
+        return None
+    is_ample = spare > 0.12 * capacity and spare >= 1.5 * tried
+    detail = f"PyTorch holds {size(spare)} that no tensor uses, but not {size(tried)} of it in one piece."
+    if run.place == "optimizer":
+        detail += " More of the optimizer's state follows, so it may fail again."
+    elif not is_ample:
+        detail += " Joining the pieces would serve this request, but leave little over."
+    advice = "Let the allocator join its free pieces. Set this before Python starts:"
+    if "expandable_segments:True" in run.evidence.settings.text(*names.ALLOCATOR):
+        advice = "You set this already. Check that it is exported before Python starts, and draws no warning:"
+    elif failure.is_old:
+        advice = "Set this before Python starts (before torch 2.1, max_split_size_mb:128):"
+    fix = remedy(
+        advice, 11, f"PYTORCH_{'HIP' if failure.memory == 'HIP' else 'CUDA'}_ALLOC_CONF=expandable_segments:True"
+    )
+    # Where every step is the same size, and earlier ones fitted, only the layout of the memory has changed.
+    is_all_that_changed = run.died_later and run.is_always_full
+    weight = Weight.SCATTERED if is_ample or is_all_that_changed else Weight.ASIDE
+    return Finding("fragmentation", "The free memory is in pieces", detail, 11, weight, fix)
+
+
+def _limited(failure: Failure) -> Finding | None:
+    if not (failure.allowed and failure.capacity) or failure.allowed > 0.93 * failure.capacity:
+        return None
+    detail = f"The process may use only {size(failure.allowed)} of the card's {size(failure.capacity)}."
+    fix = remedy("Remove the call of torch.cuda.set_per_process_memory_fraction, or raise its fraction.", 11)
+    weight = Weight.CANNOT_FIT + 3 if (failure.free or 0) > (failure.tried or 0) else Weight.ASIDE
+    return Finding("invalid_setting", "A memory fraction caps this process", detail, 11, weight, fix)
+
+
+def _impossible(run: Run, failure: Failure, tensors: list[Tensor]) -> Finding | None:
+    """One request larger than the whole card, that is no tensor of this run."""
+    if not (failure.tried and failure.capacity) or failure.tried < failure.capacity:
+        return None
+    is_named = any(t.fit != "loose" or t.implies["seq_len"] <= 1.02 * (run.cap or 2**20) for t in tensors)
+    is_placed = run.place not in (None, "forward", "backward", "layer")
+    if is_named or (is_placed and not (run.cap and tensors)):
+        return None
+    detail = f"It asked for {size(failure.tried)} at once, on a card of {size(failure.capacity)}. "
+    if run.cap and run.model:
+        detail += "No batch like yours gives a tensor of that size. Suspect a bug, or versions that do not go together."
+        advice = "Compare your libraries' versions with those that the trainer pins, and report it with the traceback."
+    else:
+        detail += "Only attention's scores or the logits of a very long row grow so large. Otherwise suspect a bug."
+        advice = "Check that long rows are cut. Then paste the config and the whole traceback."
+    title = "No setting explains this request"
+    return Finding("unexplained", title, detail, 11, Weight.CANNOT_FIT + 3, remedy(advice, 11))
+
+
+def when_nothing_is_known(failure: Failure | None) -> list[Finding]:
+    """A message alone still rules causes out, and the size of its request says where to look first."""
+    title, detail = "The cause cannot be told from this alone", "It ran out of GPU memory, with no figures to go by."
+    suspects = {"activations": 7, "weights": 0}
+    if failure and failure.allocated and failure.capacity and failure.tried:
+        title = "The job's own tensors filled the card, but the message cannot say which"
+        detail = f"They hold {size(failure.allocated)} of {size(failure.capacity)}. "
+        if failure.unallocated is not None:
+            detail += f"Only {size(failure.unallocated)} is unused, so allocator settings will not do much. "
+        if failure.tried > failure.capacity / 20:
+            suspects = {"logits": 5, "attention": 6}
+            detail += f"A request of {size(failure.tried)} is large enough to be the cause itself."
+        else:
+            detail += f"A request of {size(failure.tried)} is only the last straw."
+    elif failure and failure.tried:
+        detail = f"The message gives only the request, {size(failure.tried)}."
+    elif failure:
+        detail += " If it failed at once, the card may already be full: look at nvidia-smi."
+    fix = remedy("Add your command or config, and the whole traceback. Or let your script report:", 12, WATCH_CODE)
+    return [
+        Finding("unexplained", title, detail, 11, Weight.NOT_MODELLED + 1, fix),
+        *(
+            Finding(part, f"A usual suspect: the {part}", "", lesson, Weight.SUSPECT)
+            for part, lesson in suspects.items()
+        ),
+    ]

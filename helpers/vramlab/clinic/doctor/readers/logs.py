@@ -1,0 +1,69 @@
+"""What a run prints on its way: counts, versions, and how far it got."""
+
+import re
+
+from .evidence import Evidence
+from .text import RANK
+
+COUNT = r"(\d{1,3}(?:,\d{3}){1,4}|\d{1,13})"
+DECIMAL = r"(\d{1,6}(?:\.\d{1,4})?)"
+_WHOLE = r"(?![\d.,]*\d|\.\d| ?[MB]\b)"
+_FACTS = {
+    "trainable": rf"trainable param(?:eter)?s ?[:=] ?{COUNT}{_WHOLE}",
+    "parameters": rf"all param(?:eter)?s ?[:=] ?{COUNT}{_WHOLE}",
+    "rows": rf"Num examples = {COUNT}",
+}
+_SETTINGS = {
+    "per_device_train_batch_size": rf"batch size per (?:device|GPU) = {COUNT}",
+    "gradient_accumulation_steps": rf"Gradient Accumulation steps = {COUNT}",
+    "world_size": rf"(?:world[_ ]size(?:: | ?= ?)|Num GPUs(?: used)? = |_n_gpu=(?!1\b)){COUNT}",
+    "quantization_bit": r"Quantizing model to ([48]) bit",
+}
+_VERSION = r"(?i)\b(transformers|trl|llama-?factory|axolotl)[^\w\n/]{1,30}(?:version[^\w\n]{1,4})?v?(\d\.\d{1,3})\b"
+# tqdm's bar, and the one that Trainer draws in a notebook.
+_BAR = re.compile(
+    r"(?:^|(?<=\]))(?P<label>[^|\n\]]{0,60}?)\d{1,3}%\|[^|\n]{0,400}\| *(?P<step>\d{1,9})/(?P<steps>\d{1,9}) "
+    rf"\[[^\]\n]{{0,40}}?(?:(?P<rate>{DECIMAL})(?P<unit>s/it|it/s)|\?)"
+    rf"|\[ ?(?P<done>\d{{1,9}})/(?P<all>\d{{1,9}}) [\d:]{{1,12}} < [\d:]{{1,12}}, (?P<speed>{DECIMAL}) it/s",
+    re.MULTILINE,
+)
+_TRAINING = re.compile(r"(?i)\W*|.*(?:epoch|train(?!\w* ?(?:split|data))|step).*")  # as opposed to loading, or Map
+
+
+def number_in(text: str, pattern: str, k: int = 1000) -> float | None:
+    """The first figure that the pattern captures, times the unit that it captures after it, if any."""
+    if not (found := re.search(pattern, text, re.IGNORECASE)):
+        return None
+    digits, *unit = [group for group in found.groups() if group]
+    return float(digits.replace(",", "")) * ({"k": k, "m": 1e6, "b": 1e9}[unit[0][0].lower()] if unit else 1)
+
+
+def read_log(text: str, evidence: Evidence) -> None:
+    facts = {name: number for name, pattern in _FACTS.items() if (number := number_in(text, pattern))}
+    for name, pattern in _SETTINGS.items():
+        if number := number_in(text, pattern):
+            evidence.settings.add(name, int(number), "log")
+    if method := re.search(r"Fine-tuning method: (Full|LoRA|Freeze)", text):
+        evidence.settings.add("finetuning_type", method[1].lower(), "log")
+    for library, version in re.findall(_VERSION, text):
+        evidence.versions.setdefault(library.lower().replace("-", ""), tuple(map(int, version.split("."))))
+    facts |= _progress(text)
+    if epochs := re.findall(rf"""['"]epoch['"]: ['"]?{DECIMAL}""", text):
+        facts["epochs_done"] = float(epochs[-1])
+    if facts:
+        evidence.saw("a log")
+    if ranks := RANK.findall(text) + re.findall(r"(?:local_rank|Process rank): (\d{1,4})\b", text):
+        facts["ranks"] = max(map(int, ranks)) + 1
+    evidence.facts |= facts
+
+
+def _progress(text: str) -> dict[str, float]:
+    """Training's bar is the first that stopped short. A later one, with another total, is an evaluation's."""
+    bars = [bar for bar in _BAR.finditer(text) if _TRAINING.fullmatch(bar["label"] or "")]
+    last = {int(bar["steps"] or bar["all"]): bar for bar in bars}
+    for steps, bar in last.items():
+        if (step := int(bar["step"] or bar["done"])) < steps:
+            rate = float(bar["rate"] or bar["speed"] or 0)
+            pace = {"seconds": rate if bar["unit"] == "s/it" else 1 / rate} if rate else {}
+            return {"step": step, "steps": steps, **pace}
+    return {"losses": count} if (count := len(re.findall(r"""\{['"]loss['"]: """, text))) else {}

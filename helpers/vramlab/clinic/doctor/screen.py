@@ -1,0 +1,95 @@
+"""A diagnosis laid out for a terminal, and for a notebook."""
+
+import textwrap
+from html import escape
+from typing import NamedTuple
+
+from ...report import PARTS, Report
+from ...units import GiB
+
+_WIDTH, _BAR = 110, 60  # characters
+_MARKS = dict(zip(PARTS, "WGOASL.", strict=True))
+_NUMBERED = ("Cause", "Fixes")
+_GLUE = "\0"  # a space that no line may break at
+_CODE = "margin:2px 0;padding:4px 8px;background:rgba(128,128,128,0.12);white-space:pre-wrap;line-height:1.35"
+
+
+class Entry(NamedTuple):
+    title: str
+    detail: str
+    lesson: str = ""
+    code: tuple[str, ...] = ()
+
+
+class Screen(NamedTuple):
+    read: tuple[str, ...]
+    verdict: str
+    report: Report | None
+    sections: dict[str, list[Entry]]
+
+    def as_text(self) -> str:
+        lines = [*map(_wrapped, self.read), "", _wrapped(self.verdict), *_text_bar(self.report)]
+        for heading, entries in self.sections.items():
+            lines += ["", heading]
+            for number, (title, detail, lesson, code) in enumerate(entries, start=1):
+                words = " ".join(filter(None, [title, detail, lesson and f"[lesson{_GLUE}{lesson[:2]}]"]))
+                lines.append(_wrapped(words, f"{number}. " if heading in _NUMBERED else "-  ", "   "))
+                # Flags go on one line, as in a command. YAML and code need a line each.
+                flags = [setting.replace(" ", _GLUE) for setting in code if setting.startswith("--")]
+                lines += [_wrapped(" ".join(flags), "     ", "     ")] * bool(flags)
+                lines += [f"     {setting}" for setting in code if not setting.startswith("--")]
+        return "\n".join(lines)
+
+    def as_html(self) -> str:
+        """All that came from the paste is escaped."""
+        blocks = [f'<p style="margin:2px 0;opacity:0.75">{escape(line)}</p>' for line in self.read]
+        blocks += [f'<p style="margin:10px 0 4px"><b>{escape(self.verdict)}</b></p>', _picture(self.report)]
+        for heading, entries in self.sections.items():
+            tag = "ol" if heading in _NUMBERED else "ul"
+            blocks.append(f'<p style="margin:12px 0 2px;font-size:1.15em"><b>{heading}</b></p>')
+            blocks.append(f'<{tag} style="margin:0">{"".join(map(entry_as_html, entries))}</{tag}>')
+        return framed("".join(blocks))
+
+
+def framed(content: str) -> str:
+    """The two classes keep MathJax away from a shell script's dollar signs."""
+    style = "max-width:800px;line-height:1.45;overflow-wrap:anywhere"
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{content}</div>'
+
+
+def entry_as_html(entry: Entry) -> str:
+    title, detail, lesson, code = entry
+    style = "white-space:nowrap;text-decoration:underline"
+    link = f' <a href="{lesson}.ipynb" style="{style}">Lesson {lesson[:2]}</a>' if lesson else ""
+    lines = escape("\n".join(code))
+    block = f'<pre style="{_CODE}">{lines}</pre>' if code else ""
+    return f'<li style="margin:3px 0"><b>{escape(title)}</b> {escape(detail)}{link}{block}</li>'
+
+
+def _wrapped(text: str, first: str = "", later: str = "  ") -> str:
+    lines = textwrap.fill(text, _WIDTH, initial_indent=first, subsequent_indent=later, break_on_hyphens=False)
+    return lines.replace(_GLUE, " ")
+
+
+def _text_bar(report: Report | None) -> list[str]:
+    if report is None:
+        return []
+    card = report.setup.card
+    scale = _BAR / max(report.peak_bytes, card.capacity_bytes if card else 0)
+    bar = "".join(_MARKS[part] * round(n_bytes * scale) for part, n_bytes in report.parts.items())
+    if card:
+        limit = round(card.capacity_bytes * scale)
+        bar = f"{bar[:limit]:<{limit}}|{bar[limit:]}  (| is the card's limit)"
+    shown = {part: n_bytes for part, n_bytes in report.parts.items() if n_bytes > report.peak_bytes / 100}
+    return [f"  {bar}", f"  {', '.join(f'{_MARKS[part]} {part} {n / GiB:,.1f}' for part, n in shown.items())} GiB"]
+
+
+def _picture(report: Report | None) -> str:
+    if report is None:
+        return ""
+    try:
+        from ...drawing.bars import report_bar
+    except ImportError:  # the light install has no matplotlib
+        lines = escape("\n".join(_text_bar(report)))
+        return f"<pre>{lines}</pre>"
+    return report_bar(report).as_html()

@@ -1,0 +1,93 @@
+"""From `Evidence` to a `Run`: the trainer, the model, the card, and a `Setup` for them."""
+
+import os
+import re
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ...gpus import Gpu, find_gpu, gpu_names
+from ...settings import Setup
+from .cards import count_gpus, find_card
+from .fields import find_fields
+from .models import Model, find_model
+from .readers.evidence import Evidence
+from .run import Run
+from .trainers import AXOLOTL, LLAMA_FACTORY, find_trainer
+from .unmodelled import find_unmodelled
+
+if TYPE_CHECKING:
+    from ..lengths import Lengths
+
+
+def understand(
+    evidence: Evidence, gpu: str | Gpu | None, n_gpus: int | None, name: str | None, data: str | os.PathLike[str] | None
+) -> Run:
+    trainer, model = find_trainer(evidence), find_model(evidence, name)
+    if trainer.name in (LLAMA_FACTORY, AXOLOTL) and evidence.is_whole:
+        _forget_what_was_only_said(evidence)
+    card, is_card_inferred = find_card(evidence, gpu)
+    count, is_count_inferred = (n_gpus, False) if n_gpus is not None else count_gpus(evidence)
+    fields, unmodelled = find_fields(evidence, trainer, model, card), find_unmodelled(evidence, model)
+    assumed = ["model"] * bool(model and model.stand_in) + ["gpu"] * is_card_inferred + fields.assumed
+    assumed += ["n_gpus"] * is_count_inferred
+
+    pooled = count if _spreads_one_copy(evidence) and not fields["sharding"] else 1
+    if card and pooled > 1:
+        capacity = pooled * card.capacity_bytes
+        card = Gpu(name=f"{pooled} × {card.name}", capacity_bytes=capacity, capability=card.capability)
+        evidence.notes.append(
+            "device_map spreads the layers over the cards. They are priced as one, which flatters them."
+        )
+
+    cap = fields["seq_len"] if "seq_len" not in assumed or trainer.defaults["seq_len"] else None
+    rows = _lengths(data, model, evidence) if data is not None else None
+    longest = rows.max if rows else int(evidence.facts.get("longest_row", 0))
+    if longest and not (fields.is_always_full and cap):
+        fields["seq_len"] = max(2, min(longest, cap or longest, 10**7))
+        assumed = [field for field in assumed if field != "seq_len"]
+
+    if model and model.is_priced and any(thing.is_the_model for thing in unmodelled):
+        model = replace(model, id=model.name)  # a GPTQ checkpoint, say: nobody should estimate it as its base
+    is_listed = card and card.name in gpu_names() and card == find_gpu(card.name)
+    fields |= {"gpu": card.name if card and is_listed else card, "n_gpus": 1 if pooled > 1 else count}
+    return Run(
+        evidence=evidence,
+        trainer=trainer,
+        model=model,
+        setup=Setup(model=model.id if model else "unknown", **fields),
+        assumed=list(dict.fromkeys(assumed)),
+        unmodelled=unmodelled,
+        cap=cap,
+        is_always_full=fields.is_always_full,
+        asks_for_flash=fields.asks_for_flash,
+        pooled=pooled,
+        data=rows,
+    )
+
+
+def _forget_what_was_only_said(evidence: Evidence) -> None:
+    """These trainers' configs are complete. A setting that is only in the words was tried once, or is believed in."""
+    said = {name for name, given in evidence.settings.items() if given.kind == "description"}
+    is_elsewhere = "deepspeed" in evidence.settings or "accelerate" in evidence.command
+    for name in said - {"vocab_size", *(("zero_stage", "offload_optimizer_device", "fsdp") * is_elsewhere)}:
+        del evidence.settings[name]
+
+
+def _spreads_one_copy(evidence: Evidence) -> bool:
+    is_launched = re.search(r"torchrun|distributed|accelerate +launch|deepspeed ", evidence.command)
+    is_automatic = re.match("auto|balanced|sequential", evidence.settings.word("device_map"))
+    return bool(is_automatic) and not is_launched and "ranks" not in evidence.facts
+
+
+def _lengths(data: str | os.PathLike[str], model: Model | None, evidence: Evidence) -> "Lengths":
+    from ..lengths import lengths
+
+    rows = lengths(data, model.id if model and not model.is_rough and not model.is_only_a_shape else None)
+    evidence.notes.append(
+        f"Data: {rows.rows:,} rows; the median has {rows.median:,.0f} tokens, the longest {rows.max:,}."
+    )
+    evidence.notes += [f"Data: {note}" for note in rows.notes]
+    if rows.bad_rows:
+        numbers = ", ".join(map(str, list(rows.bad_rows)[:8])) + ", ..." * (len(rows.bad_rows) > 8)
+        evidence.notes.append(f"Data: could not read row {numbers}. `vramlab lengths` says why.")
+    return rows
