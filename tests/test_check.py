@@ -22,6 +22,7 @@ def check(capsys):
     return run
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="these are the answers of a CPU")
 def test_this_machine_passes(check):
     assert check("attention") == ("ok", "A training step ran with the fused kernel sdpa_flash_cpu. ")
     assert check("bitsandbytes") == ("ok", "A QLoRA step ran. ")
