@@ -6,13 +6,17 @@ from .explorer import Explorer
 from .figures import curves, timelines
 from .guess import Guess
 from .labs import check, summary
+from .paste_box import PasteBox
 from .plain import peak_of, quiet_libraries, saved_for_backward
 from .planner import Planner
+from .symptoms import Symptoms
 
 __all__ = [
     "Explorer",
     "Guess",
+    "PasteBox",
     "Planner",
+    "Symptoms",
     "advice",
     "bars",
     "check",

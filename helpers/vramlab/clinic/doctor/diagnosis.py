@@ -46,6 +46,9 @@ class Diagnosis:
     def _repr_html_(self) -> str:
         return self._screen.as_html()
 
+    def _ipython_display_(self) -> None:
+        self._screen.show()
+
     @property
     def _screen(self) -> Screen:
         causes, settings = list[Entry](), list[Entry]()

@@ -55,7 +55,7 @@ def close_the_gap(run: Run, seen: Setup, may_stretch: bool) -> tuple[Setup, list
     readings = [changes for changes in trials if explains(changes)]
     readings = [changes for changes in readings if not any(other.keys() < changes.keys() for other in readings)]
     # Doubt our own assumptions before the user's word.
-    readings.sort(key=lambda changes: (len(changes.keys() - run.assumed), run.peak(seen.replace(**whole(changes)))))
+    readings.sort(key=lambda changes: (sum(map(run.was_asked_for, changes)), run.peak(seen.replace(**whole(changes)))))
     gap = f"The error shows {size(needed)}" if allocated else f"It ran out of {size(capacity)}"
     gap += f", but these settings need {size(price.peak)}."
     if not readings:
@@ -63,7 +63,7 @@ def close_the_gap(run: Run, seen: Setup, may_stretch: bool) -> tuple[Setup, list
         weight = Weight.LARGEST_PART + 1 if price.peak < needed / 2 and seen.checkpointing else Weight.UNKNOWN
         return seen, [Finding("unexplained", "The settings do not explain this", detail, 11, weight, WATCH)]
     after = seen.replace(**whole(readings[0]))
-    if stated := [field for field in readings[0] if field not in run.assumed]:
+    if stated := [field for field in readings[0] if run.was_asked_for(field)]:
         return after, [_probably_ignored(run, seen, readings[:2], stated[0], gap)]
     run.revise(**readings[0])
     return after, []

@@ -37,13 +37,15 @@ OTHER_STYLES = {
     "BLOOM": (r"bloom", 250880),
     "GPT-OSS": (r"gpt.?oss", 201088),
     "GPT-NeoX": (r"pythia|neox|dolly|redpajama|mpt-", 50432),
-    "GPT": (r"(?<![a-z])(?:opt-|gpt.?(?:2|j|neo))", 50272),
+    "OPT": (r"(?<![a-z])opt-", 50272),
+    "GPT": (r"gpt.?(?:2|j|neo)", 50257),
     "StarCoder": (r"starcoder", 49152),
     "another family": (r"llama.?4\D|(?<![a-z])m?t5|bert|whisper|mamba|rwkv|llava|internvl|minicpm|granite|olmo", None),
 }
 FAMILIES = LLAMA_STYLE | OTHER_STYLES
 _UNSIZED = {r"phi.?3.*mini": 3.8, r"phi.?3.*medium": 14, r"phi.?4(?!.?mini)": 14, r"phi.?2": 2.7, r"nemo\b": 12}
 _UNSIZED |= {r"tiny.?llama": 1.1, r"chatglm": 6, r"mistral.?small": 24, r"qwq": 32, r"8x7b": 46.7, r"8x22b": 141}
+_UNSIZED |= {r"gpt.?2.medium": 0.355, r"gpt.?2.large": 0.774, r"gpt.?2.xl": 1.56, r"(?<!distil)gpt.?2": 0.124}
 _SIZE = re.compile(r"(?<![\d.])(\d{1,3}(?:\.\d{1,2})?|(?<![\d_])[01]_\d)(?:b|(m))(?!it|yte|[a-z]?\b(?<=[bm][a-z]))")
 # A word with a size in it, and before it perhaps a family and its number, as in "Llama 3.1 8B".
 _NAME = re.compile(r"(?<![\w.-])([A-Za-z][\w.-]{1,30} (?:\d(?:\.\d)? )?)?([\w.-]{0,60}\d[bBM][\w.-]{0,40})", re.ASCII)

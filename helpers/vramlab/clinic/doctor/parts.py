@@ -29,7 +29,7 @@ def part_findings(run: Run, seen: Setup, tensors: list[Tensor]) -> list[Finding]
     price = run.price(seen)
     shares = _shares(run, seen, price) if price else {}
     suspect = _suspect(run, seen, tensors)
-    is_straw = run.place == "layer" and not suspect
+    is_straw = run.place in ("layer", "forward") and not suspect and run.share_asked_for < 0.04
     blames = [*_by_stage(run, price), *_too_large(run, seen, price), *_by_size(run, seen, price, shares)]
     if suspect and _is_more_than_a_straw(run, suspect, shares):
         is_exact = bool(tensors) and tensors[0].fit != "loose"

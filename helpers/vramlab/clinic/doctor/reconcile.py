@@ -10,6 +10,7 @@ from .findings import Finding, Weight, remedy
 from .gap import OTHERWISE, as_written, close_the_gap
 from .run import Run, whole
 from .tensors import Tensor
+from .trainers import AXOLOTL, LLAMA_FACTORY
 
 _PAST_THE_LAYERS = ("head", "loss")
 _IN_A_LAYER = ("scores", "sdpa", "layer")
@@ -28,7 +29,7 @@ def reconcile(run: Run, tensors: list[Tensor]) -> tuple[Setup, list[Finding]]:
     for field, value, proof in _proofs(run, tensors):
         if getattr(run.setup, field) == value or not run.changed(**{field: value}):
             continue
-        if field in run.assumed or not proof:
+        if not run.was_asked_for(field) or not proof:
             run.revise(**{field: value})
             continue
         shown[field] = value
@@ -135,8 +136,8 @@ def _make_it_reach_the_error(run: Run, batch: dict[str, int]) -> None:
         run.revise(n_gpus=next(near, setup.n_gpus))
     half = setup.autocast or (setup.card.half_dtype if setup.card else "bf16")
     steps: list[dict[str, Any]] = [{"dtype": half}, {"checkpointing": True}]
-    if not run.trainer.is_known and "method" in run.assumed:  # nothing was pasted but a name and the error
-        steps += [{"method": "lora"}, {"method": "lora", "quantization": "nf4"}]
+    if not run.evidence.is_whole or run.trainer.name not in (LLAMA_FACTORY, AXOLOTL):  # their configs would say so
+        steps += [{"method": "lora"}, {"quantization": "nf4"}]
     changes: dict[str, Any] = {}
     for step in [{}, *steps]:
         trial = changes | step

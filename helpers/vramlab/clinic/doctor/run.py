@@ -123,6 +123,10 @@ class Run:
         tried = self.failure.tried if self.failure else None
         return (tried or 0) / ((self.failure and self.failure.capacity) or self.capacity or 24 * 2**30)
 
+    def was_asked_for(self, field: str) -> bool:
+        """Whether the user set it. A DeepSpeed config that is only named leaves the stage to a guess, but is theirs."""
+        return field not in self.assumed or (field == "sharding" and bool(self.evidence.settings.text("deepspeed")))
+
     @property
     def sharding_name(self) -> str:
         return (self.setup.sharding or "").upper().replace("ZERO", "ZeRO-")

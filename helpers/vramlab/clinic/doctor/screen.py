@@ -2,10 +2,13 @@
 
 import textwrap
 from html import escape
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ...report import PARTS, Report
 from ...units import GiB
+
+if TYPE_CHECKING:
+    from ...drawing.style import Picture
 
 _WIDTH, _BAR = 110, 60  # characters
 _MARKS = dict(zip(PARTS, "WGOASL.", strict=True))
@@ -28,7 +31,31 @@ class Screen(NamedTuple):
     sections: dict[str, list[Entry]]
 
     def as_text(self) -> str:
-        lines = [*map(_wrapped, self.read), "", _wrapped(self.verdict), *_text_bar(self.report)]
+        return "\n".join([*self._top_as_text(), *_text_bar(self.report), *self._sections_as_text()])
+
+    def as_html(self) -> str:
+        """All that came from the paste is escaped."""
+        picture = _picture(self.report)
+        bar = picture.as_html() if picture else _code("\n".join(_text_bar(self.report)))
+        return framed(self._top_as_html() + bar + self._sections_as_html())
+
+    def show(self) -> None:
+        """In a notebook the bar is an output of its own, so that it is stored as a picture with its alt text."""
+        from IPython.display import display
+
+        if not (picture := _picture(self.report)):
+            display({"text/html": self.as_html(), "text/plain": self.as_text()}, raw=True)
+            return
+        top, rest = "\n".join(self._top_as_text()), "\n".join(self._sections_as_text()).strip()
+        display({"text/html": framed(self._top_as_html()), "text/plain": top}, raw=True)
+        display(picture)
+        display({"text/html": framed(self._sections_as_html()), "text/plain": rest}, raw=True)
+
+    def _top_as_text(self) -> list[str]:
+        return [*map(_wrapped, self.read), "", _wrapped(self.verdict)]
+
+    def _sections_as_text(self) -> list[str]:
+        lines = []
         for heading, entries in self.sections.items():
             lines += ["", heading]
             for number, (title, detail, lesson, code) in enumerate(entries, start=1):
@@ -38,17 +65,19 @@ class Screen(NamedTuple):
                 flags = [setting.replace(" ", _GLUE) for setting in code if setting.startswith("--")]
                 lines += [_wrapped(" ".join(flags), "     ", "     ")] * bool(flags)
                 lines += [f"     {setting}" for setting in code if not setting.startswith("--")]
-        return "\n".join(lines)
+        return lines
 
-    def as_html(self) -> str:
-        """All that came from the paste is escaped."""
-        blocks = [f'<p style="margin:2px 0;opacity:0.75">{escape(line)}</p>' for line in self.read]
-        blocks += [f'<p style="margin:10px 0 4px"><b>{escape(self.verdict)}</b></p>', _picture(self.report)]
+    def _top_as_html(self) -> str:
+        read = "".join(f'<p style="margin:2px 0;opacity:0.75">{escape(line)}</p>' for line in self.read)
+        return f'{read}<p style="margin:10px 0 4px"><b>{escape(self.verdict)}</b></p>'
+
+    def _sections_as_html(self) -> str:
+        blocks = []
         for heading, entries in self.sections.items():
             tag = "ol" if heading in _NUMBERED else "ul"
             blocks.append(f'<p style="margin:12px 0 2px;font-size:1.15em"><b>{heading}</b></p>')
             blocks.append(f'<{tag} style="margin:0">{"".join(map(entry_as_html, entries))}</{tag}>')
-        return framed("".join(blocks))
+        return "".join(blocks)
 
 
 def framed(content: str) -> str:
@@ -60,10 +89,13 @@ def framed(content: str) -> str:
 def entry_as_html(entry: Entry) -> str:
     title, detail, lesson, code = entry
     style = "white-space:nowrap;text-decoration:underline"
-    link = f' <a href="{lesson}.ipynb" style="{style}">Lesson {lesson[:2]}</a>' if lesson else ""
-    lines = escape("\n".join(code))
-    block = f'<pre style="{_CODE}">{lines}</pre>' if code else ""
+    link = f' <a href="{lesson}.ipynb" target="_blank" style="{style}">Lesson {lesson[:2]}</a>' if lesson else ""
+    block = _code("\n".join(code))
     return f'<li style="margin:3px 0"><b>{escape(title)}</b> {escape(detail)}{link}{block}</li>'
+
+
+def _code(text: str) -> str:
+    return f'<pre style="{_CODE}">{escape(text)}</pre>' if text else ""
 
 
 def _wrapped(text: str, first: str = "", later: str = "  ") -> str:
@@ -84,12 +116,9 @@ def _text_bar(report: Report | None) -> list[str]:
     return [f"  {bar}", f"  {', '.join(f'{_MARKS[part]} {part} {n / GiB:,.1f}' for part, n in shown.items())} GiB"]
 
 
-def _picture(report: Report | None) -> str:
-    if report is None:
-        return ""
+def _picture(report: Report | None) -> "Picture | None":
     try:
         from ...drawing.bars import report_bar
     except ImportError:  # the light install has no matplotlib
-        lines = escape("\n".join(_text_bar(report)))
-        return f"<pre>{lines}</pre>"
-    return report_bar(report).as_html()
+        return None
+    return report_bar(report) if report else None

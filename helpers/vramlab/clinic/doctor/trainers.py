@@ -87,7 +87,7 @@ def _name(evidence: Evidence) -> str | None:
         return LLAMA_FACTORY
     if has("sequence_len", "sample_packing", "lora_target_linear") or evidence.mentions(r"\baxolotl"):
         return AXOLOTL
-    if has("base_model") and has("adapter", "micro_batch_size") and "YAML" in evidence.kinds:
+    if has("base_model") and has("adapter", "micro_batch_size") and "YAML" in evidence.kinds and not has("cutoff_len"):
         return AXOLOTL
     if has("model_name_or_path") and has("cutoff_len", "lora_target", "quantization_bit", "template"):
         return LLAMA_FACTORY

@@ -26,7 +26,7 @@ def add_quantization(fields: Fields) -> None:
     is_script_for_it = fields.trainer.name not in (LLAMA_FACTORY, AXOLOTL) and re.search(
         r"qlora\w*\.py", fields.evidence.command + fields.frames
     )
-    if not bits and "MatMul8bitLt" in fields.frames:
+    if not bits and re.search(r"MatMul8bitLt|mm_dequant|igemmlt|int8_\w+\(|bnb\.matmul\(", fields.frames):
         fields.take("quantization", None, "int8")
     elif not bits and (
         re.search(r"(?i)matmul_?4bit|quantize_4bit", fields.frames) or (is_script_for_it and not has_switch)

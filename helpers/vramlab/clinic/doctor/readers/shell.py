@@ -46,6 +46,8 @@ def read_commands(text: str, evidence: Evidence) -> str:
             and re.search(r"[A-Za-z] |[^\x00-\x7f]", _ASSIGNMENT.sub("", code[: starts.start()]))
         ):
             rest.append(_FLAG.split(line)[0])  # a sentence that leads up to a command
+        if ending := re.search(r"(?: [^\s=\\-][^\s=\\]{0,40}){4,60}$", code[-1000:]):
+            rest.append(ending[0])  # or one that goes on after it
         if not (is_continued or (is_open and not starts)):
             commands.append([])
         commands[-1].append(_filled(code, variables))

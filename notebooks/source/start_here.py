@@ -1,0 +1,88 @@
+# %% [markdown]
+# # My run died. What now?
+#
+# *About five minutes. It downloads no model and needs no GPU.*
+#
+# Give the doctor what you have, and it answers with the cause, a fix in your trainer's own settings, and the one
+# lesson that explains it. Run all the cells, then use the box or the list. What you paste is only read: it is never
+# run, and the doctor sends it nowhere.
+
+# %%
+from vramlab import doctor
+from vramlab.teach import PasteBox, Symptoms
+
+# %% [markdown]
+# ## Paste the error
+#
+# The error alone is enough for a first answer. It gets much better with the traceback above it, and with your launch
+# command, YAML file or the Python that sets up the trainer. Put them all in the one box, in any order, as they are.
+
+# %%
+PasteBox()
+
+# %% [markdown]
+# ## Or pick the symptom
+#
+# With nothing to paste, *when* it died still says a lot.
+
+# %%
+Symptoms()
+
+# %% [markdown]
+# ## A worked example
+#
+# This report is made up, but typical. The model has only 1.5 billion parameters, so its weights take about 3 GiB, and
+# yet it runs out of memory on a 24 GB card.
+
+# %%
+report = """
+model_name_or_path: /data/models/Qwen2.5-1.5B-Instruct
+finetuning_type: lora
+cutoff_len: 4096
+per_device_train_batch_size: 4
+bf16: true
+
+  File "transformers/loss/loss_utils.py", line 36, in fixed_cross_entropy
+    loss = nn.functional.cross_entropy(source, target, ignore_index=ignore_index, reduction=reduction)
+torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 9.27 GiB. GPU 0 has a total capacity of
+23.64 GiB of which 4.72 GiB is free. Including non-PyTorch memory, this process has 18.91 GiB memory in use.
+Of the allocated memory 18.30 GiB is allocated by PyTorch, and 160.00 MiB is reserved by PyTorch but
+unallocated. If reserved but unallocated memory is large try setting
+PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True to avoid fragmentation.
+"""
+doctor(report)
+
+# %% [markdown]
+# Read an answer from the top.
+#
+# 1. **What it read, and what it assumed.** Check these first. If an assumption is wrong, add that setting to the paste.
+# 2. **The bar** is the memory that one training step needs at its fullest, against the card's limit. It is estimated
+#    from the model's shape.
+# 3. **The cause.** Here it is the *logits*: the model's score for every word of its vocabulary, at every token of the
+#    batch. The size that the error names is exactly that tensor. A small model does not make it any smaller.
+# 4. **The fixes.** Each is enough on its own. One that changes what the model learns says so.
+#
+# The error's own advice, `expandable_segments`, is not among them. It can win back only the memory that is "reserved
+# but unallocated", and that is 160 MiB here. Nor is the request that fails always the cause. Often it is just the last
+# straw, and then the doctor says so, and names what filled the card before it.
+#
+# ## Check a fix before you wait for it
+#
+# A later setting replaces an earlier one, so you can try a change on the same config. Leave the old error out.
+
+# %%
+config = report.split("\n\n")[0]
+print(doctor(config, "enable_liger_kernel: true", gpu="RTX 4090").verdict)
+
+# %% [markdown]
+# ## Where next
+#
+# | You want to | Go to |
+# |---|---|
+# | Do this in a terminal | `vramlab doctor train.sh train.log`. Add `--data FILE` to price your real rows |
+# | Know what your own script really does | `Trainer(..., callbacks=[vramlab.Watch()])` |
+# | Plan a run before you rent the GPU | [The planner](planner.ipynb) |
+# | Work it out yourself next time | [00 · Where does the memory go?](00_where_memory_goes.ipynb) |
+#
+# The doctor goes by formulas and by what you paste, so it can be wrong. It names what it does not model, such as DPO
+# or a vision model, and says when it does not know.
