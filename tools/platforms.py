@@ -90,7 +90,8 @@ def main() -> int:
                 try:
                     wheels = resolve(platform, python, Path(folder))
                     megabytes = sum(wheel.stat().st_size for wheel in wheels.values()) / 1e6
-                    outcome = f"{len(wheels)} wheels, {megabytes:.0f} MB; not pinned: {', '.join(sorted(wheels.keys() - pinned))}"
+                    loose = ", ".join(sorted(wheels.keys() - pinned))
+                    outcome = f"{len(wheels)} wheels, {megabytes:.0f} MB; not pinned: {loose}"
                 except LookupError as error:
                     outcome, status = f"FAILED\n{error}", 1
             print(f"{platform}, Python {python}: {outcome}", flush=True)
