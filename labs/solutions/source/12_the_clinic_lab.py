@@ -3,8 +3,8 @@
 #
 # *About 20 minutes, after [lesson 12](../notebooks/12_the_clinic.ipynb).*
 #
-# In the lesson, `Trainer` did the work. Here you write it yourself: two fixes, a way to mark answers, and then a whole
-# training step that has to stay under a budget. Fill each gap and run the cell. If you are stuck, open a hint.
+# In the lesson, `Trainer` did the work. Here you write it yourself: two fixes, a way to mark answers, and then a
+# whole training step that has to stay under a budget. Fill each gap and run the cell. If you are stuck, open a hint.
 
 # %%
 from vramlab import estimate
@@ -103,8 +103,9 @@ check("12.3", exact_match)
 # ```
 #
 # The model is a tiny Llama, and the batch has 16 rows padded to 64 tokens, with answers of different lengths. Write a
-# step that makes the **same update** and takes at most **6 MiB** above the weights and the optimizer's state. The check
-# measures that. Then it trains the model with your step, on a generated task, and marks it on rows that it never saw.
+# step that makes the **same update** and takes at most **6 MiB** above the weights and the optimizer's state. The
+# check measures that. Then it trains the model with your step, on a generated task, and marks it on rows that it
+# never saw.
 
 
 # %%

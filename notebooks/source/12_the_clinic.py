@@ -1,0 +1,441 @@
+# %% [markdown]
+# # 12 · The clinic: can you make it fit?
+#
+# *About 30 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 15.*
+#
+# So far we have trained on random tokens and watched the bytes. This time a model has to learn something, on a card
+# that is far too small for the script that we were given. We will bring it under the limit one fix at a time, run it,
+# and mark its work. Then the five forum cases go to the doctor, and so does yours.
+
+# %%
+import json
+import logging
+import random
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    BitsAndBytesConfig,
+    DataCollatorForSeq2Seq,
+    Trainer,
+    TrainingArguments,
+)
+
+from vramlab import MiB, Setup, Watch, doctor, estimate, find_gpu, size, sweep, this_gpu
+from vramlab.clinic.doctor import cases
+from vramlab.teach import Guess, PasteBox, bars, quiet_libraries
+
+quiet_libraries()
+logging.getLogger("DeepSpeed").disabled = True  # Trainer imports it, if it is installed
+MODEL = "HuggingFaceTB/SmolLM2-135M"
+device = "cuda" if this_gpu() else "cpu"
+print("Measuring on:", this_gpu() or "CPU")
+
+# %% [markdown]
+# ## ★ The job
+#
+# A warehouse gets its orders as sentences, and wants them as records. The data is **generated** by the few lines
+# below. Some rows are **held out**: the model never trains on them, and they name cities and goods that no training
+# row has. So it cannot pass by remembering.
+
+# %%
+NUMBERS = {"two": 2, "three": 3, "four": 4, "five": 5, "six": 6, "seven": 7, "eight": 8, "nine": 9}
+WORDINGS = [
+    "Please send {number} {goods} to {city}.",
+    "Our {city} office needs {number} more {goods}.",
+    "Can {city} have {number} {goods} by Friday?",
+    "We are {number} {goods} short in {city}.",
+]
+
+
+def orders(count, cities, stock):
+    pick = random.Random(count).choice
+    for _ in range(count):
+        number, city, goods = pick(list(NUMBERS)), pick(cities.split()), pick(stock.split())
+        sentence = pick(WORDINGS).format(number=number, goods=goods, city=city)
+        yield sentence + "\n", f"{city}; {goods}; {NUMBERS[number]}"
+
+
+cities = "Paris Rome Berlin Tokyo Sydney Boston Dublin Madrid Cairo Delhi Vienna Toronto"
+training = list(
+    orders(192, cities, "lamps chairs desks pens cups boxes clocks maps phones keys bags books")
+)
+held_out = list(
+    orders(24, "Oslo Lima Athens Denver Lisbon Seoul", "tents ropes plates towels mirrors drums")
+)
+for question, answer in training[:3]:
+    print(f"{question.strip():45} → {answer}")
+
+# %% [markdown]
+# A row is a question, its answer, and a token that means "the end". The **labels** are the tokens that the model is
+# marked on. A label of -100 means "no loss here", so it learns to write answers and not questions.
+
+# %%
+tokenizer = AutoTokenizer.from_pretrained(MODEL)
+tokenizer.pad_token = tokenizer.eos_token
+
+
+def as_row(question, answer, tokenizer):
+    question, answer = tokenizer(question).input_ids, tokenizer(answer + tokenizer.eos_token).input_ids
+    return {"input_ids": question + answer, "labels": [-100] * len(question) + answer}
+
+
+rows = [as_row(*pair, tokenizer) for pair in training]
+longest = max(len(row["input_ids"]) for row in rows)
+print(f"{len(rows)} rows; the longest has {longest} tokens")
+
+# %% [markdown]
+# ## ★ Guess
+#
+# The script that came with the job trains every weight in fp32, 16 rows at a time, each padded to 40 tokens "to be
+# safe". Our pretend card has room for **700 MiB** of tensors, and the weights alone take 513.
+
+# %%
+guess = Guess("How many times the budget does that script need?", 1, 10, "times", step=0.1)
+guess
+
+# %% [markdown]
+# ## ★ One fix at a time
+#
+# The method is the whole course in one line: **measure, find the largest band that you can cut, cut it, and measure
+# again.** One change at a time, or you will not know which of them worked.
+
+# %%
+BUDGET = 700 * MiB
+ladder = {}
+
+
+def climb(name, setup):
+    (run,) = sweep([setup])
+    ladder[name] = run
+    band = max((part for part in run.parts if part != "weights"), key=run.parts.get)
+    gap = (
+        f"{size(abs(run.peak_bytes - BUDGET))} {'over' if run.peak_bytes > BUDGET else 'under'} the budget"
+    )
+    print(f"{name}: {size(run.peak_bytes)} ({run.source}), {gap}")
+    print(f"Largest band beside the weights: {band}, {size(run.parts[band])}")
+    return setup
+
+
+script = Setup(
+    model=MODEL,
+    gpu=this_gpu(),
+    method="full",
+    optimizer="adamw_fused",
+    batch_size=16,
+    seq_len=40,
+    padded=True,
+)
+setup = climb("As we found it", script)
+guess.reveal(ladder["As we found it"].peak_bytes / BUDGET)
+
+# %% [markdown]
+# The optimizer's state alone is over the budget, and the gradients are still to come. No batch size can cure that:
+# fewer weights must train. That is LoRA (lesson 03).
+
+# %%
+setup = climb("+ LoRA", setup.replace(method="lora", lora_rank=8))
+
+# %% [markdown]
+# Now it is the activations, which are paid per token (lesson 05). Before we reach for a technique, do we need those
+# tokens? More than half of them are padding.
+
+# %%
+setup = climb("+ less padding", setup.replace(seq_len=longest))
+
+# %% [markdown]
+# That cost nothing, and it makes the step faster too. The activations are still the largest band, so now we pay for a
+# cure with time: checkpointing (lesson 07).
+
+# %%
+setup = climb("+ checkpointing", setup.replace(checkpointing=True))
+
+# %% [markdown]
+# Close. The peak has moved to the logits, which checkpointing cannot touch. Fewer rows at once will cut them, and
+# accumulation keeps the effective batch at 16.
+
+# %%
+setup = climb("+ 4 rows × 4", setup.replace(batch_size=4, grad_accumulation=4))
+
+# %%
+bars(ladder, f"Four fixes, each aimed at the largest band, bring the run under {BUDGET / MiB:.0f} MiB")
+
+# %% [markdown]
+# Only the first fix changed what is trained. The other three give the same gradients.
+#
+# ### Why the order matters
+#
+# What a fix is worth depends on where you stand. Here are three favourites from the forums, each tried on the top
+# rung of our ladder and on the last one that was over the budget.
+
+# %%
+favourites = {
+    "8-bit AdamW": {"optimizer": "adamw_8bit"},
+    "half the batch": {"batch_size": 8, "grad_accumulation": 2},
+    "16-bit weights": {"dtype": "bf16"},
+}
+print(f"{'Change in the peak (estimated)':30} {'as we found it':>16} {'with checkpointing':>20}")
+for name, change in favourites.items():
+    top, low = (
+        estimate(rung.replace(**change)).peak_bytes / estimate(rung).peak_bytes - 1
+        for rung in (script, ladder["+ checkpointing"].setup)
+    )
+    print(f"{name:30} {top:+16.0%} {low:+20.0%}")
+
+# %% [markdown]
+# Someone who saw 8-bit AdamW work on the top rung will recommend it to someone on a lower one, where it does next to
+# nothing. Both tell the truth about their own run.
+#
+# On a GPU, 16-bit weights would be the first fix of all (lesson 01). We left them in fp32 because many CPUs do 16-bit
+# arithmetic very slowly.
+#
+# ## ★ Run it
+#
+# A run that fits is no use unless it learns. First the mark to beat. We let the model write, and count an answer only
+# if it is right to the last character. That score is called **exact match**.
+
+
+# %%
+def answers(model):
+    questions = [question for question, _ in held_out]
+    batch = tokenizer(questions, padding=True, padding_side="left", return_tensors="pt").to(device)
+    written = model.eval().generate(**batch, max_new_tokens=10, do_sample=False, use_cache=True)
+    return tokenizer.batch_decode(written[:, batch.input_ids.shape[1] :], skip_special_tokens=True)
+
+
+def exact_match(written):
+    return sum(text == answer for text, (_, answer) in zip(written, held_out, strict=True)) / len(held_out)
+
+
+torch.manual_seed(0)
+model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).to(device)
+before = answers(model)
+print(f"Before training: {exact_match(before):.0%} of {len(held_out)} held-out rows")
+
+# %% [markdown]
+# Of course: nobody has told it what we want. Now the last rung, in transformers' own `Trainer`. Each fix is a line or
+# two.
+#
+# There is one stranger, `Watch`. It changes nothing, and reports what really took effect. This cell takes about a
+# minute on a CPU.
+
+
+# %% tags=["nbval-ignore-output"]
+def enable_checkpointing(model):  # transformers 5.23 renamed this method
+    (getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable)()
+
+
+model = get_peft_model(model, LoraConfig(r=8, lora_alpha=16, target_modules="all-linear"))  # fix 1
+pad = DataCollatorForSeq2Seq(tokenizer, padding="max_length", max_length=longest)  # fix 2
+enable_checkpointing(model)  # fix 3
+
+folder = TemporaryDirectory()  # it is deleted when the kernel stops
+common = {"output_dir": folder.name, "save_strategy": "no", "report_to": "none", "disable_tqdm": False}
+arguments = TrainingArguments(
+    per_device_train_batch_size=4,  # fix 4, with the next line
+    gradient_accumulation_steps=4,
+    num_train_epochs=1,
+    learning_rate=3e-3,  # high, because we take only twelve steps
+    logging_steps=3,
+    use_cpu=device == "cpu",
+    **common,
+)
+if device == "cuda":
+    torch.cuda.reset_peak_memory_stats()  # forget the ladder's peaks
+
+watch = Watch(steps=12)
+result = Trainer(model, arguments, data_collator=pad, train_dataset=rows, callbacks=[watch]).train()
+# %% [markdown]
+# Every batch has the same shape, so the peak that `Watch` measured is every step's. Did it keep to the budget, and
+# did the model learn? The exact score can differ by a few rows between machines.
+
+# %% tags=["nbval-ignore-output"]
+after = answers(model)
+print(
+    f"Held-out exact match: {exact_match(before):.0%} before, {exact_match(after):.0%} after (measured)\n"
+)
+for (question, _), old, new in list(zip(held_out, before, after, strict=True))[:3]:
+    print(f"{question}  before: {old!r}\n  after:  {new!r}")
+
+# %%
+peak, last_rung = watch.to_dict()["peak_bytes"], ladder["+ 4 rows × 4"].peak_bytes
+print("The real run stayed under the budget:", peak < BUDGET)
+print("Its peak was within 5% of the last rung's:", abs(peak / last_rung - 1) < 0.05)
+print("Exact match rose by more than 50 points:", exact_match(after) - exact_match(before) > 0.5)
+
+# %% [markdown]
+# Twelve updates were enough, because the model knew English already and had only to learn our format. A real task
+# takes more steps, but no more memory unless its rows are longer.
+#
+# ### ★ Keep it
+#
+# All that was learnt is in the adapter, so that is all that we save. To use it, load the original model and put the
+# adapter on top. **Merging** then adds the adapter's product into the weights, which leaves a plain model that needs
+# no peft and is no slower than before.
+
+# %%
+model.save_pretrained(folder.name)
+print("The adapter's file:", size(Path(folder.name, "adapter_model.safetensors").stat().st_size))
+
+probe = torch.tensor([rows[0]["input_ids"]], device=device)
+with torch.no_grad():
+    trained_logits = model(probe).logits
+    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).to(device)
+    model = PeftModel.from_pretrained(model, folder.name)
+    print("Reloaded, the same logits:", torch.allclose(model(probe).logits, trained_logits, atol=0.01))
+    model = model.merge_and_unload()
+    print("Merged, the same logits:  ", torch.allclose(model(probe).logits, trained_logits, atol=0.01))
+
+print(
+    f"The merged model is a {type(model).__name__} with {model.num_parameters():,} parameters, as it began."
+)
+del model
+
+# %% [markdown]
+# ## The five cases
+#
+# On the ladder we had a `Setup` and could measure it. On a forum you get a few sentences, a launch command or an
+# error. `doctor` reads those, works out the `Setup`, and says what it had to assume. Here is the post that opened the
+# course.
+
+# %%
+posts = list(cases().values())
+print(posts[0])
+doctor(posts[0])
+
+# %% [markdown]
+# That is lesson 05's reasoning. The run *as described* fits with room to spare, so the description must be wrong, and
+# the doctor looks for the settings that would explain the failure. It cannot see the script, so its first fix is a
+# question.
+#
+# Before you run the next cell, say in one sentence what you would tell each of the other four.
+#
+# | Case | The complaint | Lessons |
+# |---|---|---|
+# | 2 | Llama-3-8B on an RTX 3090 takes ten hours an epoch. Would QLoRA be faster? | 04, 09 |
+# | 3 | Qwen2.5-7B on an A6000 takes three seconds a step. Would checkpointing be faster? | 07, 09 |
+# | 4 | A recipe for 32B on one A100-80GB, with ZeRO-3, offload and "QLoRA" | 04, 08 |
+# | 5 | Llama-3-8B on two V100s runs out of memory halfway, with a cutoff of 100,000 | 10, 11 |
+
+# %%
+for number, post in enumerate(posts[1:], start=2):
+    diagnosis = doctor(post)
+    print(f"Case {number}. {diagnosis.verdict}")
+    for remark in [*diagnosis.speed[-1:], *(f"{finding.title}." for finding in diagnosis.findings)]:
+        print("  -", remark)
+
+# %% [markdown]
+# Only case 5 is short of memory. The 100,000 reserves nothing, and the doctor prices it only because it has not seen
+# the data: what matters is the longest row that the cutoff lets through. Cases 2 and 3 want speed from a cure for
+# memory. Case 4 would fit, but it cannot start, and the trick in its name is not switched on. Run `doctor(posts[3])`
+# for its whole report.
+#
+# ## In your own run
+#
+# Paste your launch command, your config or your error, or all three together. Nothing that you paste is run, and it
+# stays in this notebook's kernel.
+
+# %%
+PasteBox()
+
+# %% [markdown]
+# | You have | Use | It tells you |
+# |---|---|---|
+# | A command, a config or a log | `vramlab doctor train.sh error.log` | The cause, and fixes in your trainer's own flags |
+# | A data file | `vramlab lengths data.jsonl --model NAME` | The longest rows, and what each cutoff loses and costs |
+# | Both | `vramlab doctor train.yaml --data data.jsonl` | The same diagnosis, for the rows that you really have |
+# | A script with `Trainer` or TRL's `SFTTrainer` | `callbacks=[vramlab.Watch()]` | What took effect, and the measured peak and speed |
+
+# %% [markdown]
+# ## With a GPU: 7B for real
+#
+# The same job at full size, as QLoRA (lesson 04). First the prediction, for your card or else for Colab's free T4. To
+# use your own data, give the path of a JSON file that holds a list of rows with `instruction` and `output`.
+
+# %%
+BIG_MODEL, MY_DATA, CUTOFF = "Qwen/Qwen2.5-7B", None, 512
+
+pairs = training
+if MY_DATA:
+    mine = json.loads(Path(MY_DATA).read_bytes())
+    pairs = [(f"{row['instruction']}\n{row.get('input') or ''}", row["output"]) for row in mine]
+
+card = this_gpu() or find_gpu("T4")
+qlora = Setup(
+    model=BIG_MODEL,
+    gpu=card,
+    quantization="nf4",
+    dtype=card.half_dtype,
+    autocast=card.half_dtype,
+    attention="sdpa"
+    if card.has_flash_attention
+    else "sdpa_math",  # the T4's silent fallback, from lesson 06
+    checkpointing=True,
+    optimizer="adamw_fused",
+    seq_len=CUTOFF,
+    grad_accumulation=16,
+)
+prediction = estimate(qlora)
+bars(
+    {f"One row of {CUTOFF:,} tokens": prediction},
+    "7B under QLoRA, at the longest row that the cutoff allows",
+)
+
+# %% [markdown]
+# The next cell does nothing until you set `RUN_IT = True`. It needs an NVIDIA card, bitsandbytes and a 15 GB
+# download. **It has never been run on a GPU or with the 7B model:** its code has only been tried on a CPU, with the
+# small one. `Watch` will put the measured peak beside the prediction for the rows that it really meets.
+
+# %%
+RUN_IT = False
+
+if not (RUN_IT and this_gpu()):
+    print("Skipped: this needs RUN_IT = True and a GPU.")
+elif prediction.verdict == "oom":
+    print("Skipped: it would not fit. Lower CUTOFF, or choose a smaller BIG_MODEL.")
+else:
+    big_tokenizer = AutoTokenizer.from_pretrained(BIG_MODEL)
+    big_tokenizer.pad_token = big_tokenizer.eos_token
+    big_rows = [as_row(*pair, big_tokenizer) for pair in pairs]
+    kept = [row for row in big_rows if len(row["input_ids"]) <= CUTOFF]
+    print(f"{len(big_rows) - len(kept)} of {len(big_rows)} rows are over the cutoff, and are left out.")
+
+    half = torch.bfloat16 if card.has_bf16 else torch.float16
+    four_bits = BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=half
+    )
+    big = AutoModelForCausalLM.from_pretrained(
+        BIG_MODEL, dtype=half, quantization_config=four_bits, device_map={"": device}
+    )
+    big = get_peft_model(big, LoraConfig(r=8, lora_alpha=16, target_modules="all-linear"))
+    enable_checkpointing(big)
+    arguments = TrainingArguments(
+        per_device_train_batch_size=1,
+        gradient_accumulation_steps=16,
+        max_steps=12,  # enough to see the memory and the speed
+        learning_rate=2e-4,
+        bf16=card.has_bf16,
+        fp16=not card.has_bf16,
+        **common,
+    )
+    pad = DataCollatorForSeq2Seq(big_tokenizer)
+    Trainer(big, arguments, data_collator=pad, train_dataset=kept, callbacks=[Watch()]).train()
+
+# %% [markdown]
+# ## ★ Key points
+#
+# 1. **Measure, cut the largest band, and measure again.** The peak moves, so the next fix is a different one.
+# 2. Once you have chosen what to train, take the fixes that leave the **gradients as they were**: less padding,
+#    checkpointing, a chunked loss, accumulation.
+# 3. Check **what took effect**, and mark the model on **held-out** rows. A run that ends proves neither.
+#
+# **Try it.** Checkpointing costs time. Now that only four rows go through at once, do we still need it? Predict with
+# `estimate`, then check with `climb("Mine", setup.replace(checkpointing=False))`.
+#
+# **Lab:** [fit a fine-tune under a budget, and show that it still learns](../labs/12_the_clinic_lab.ipynb)
+#
+# **Next:** [the planner](planner.ipynb), for your own next run.
