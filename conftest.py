@@ -3,6 +3,7 @@
 import os
 
 os.environ["VRAMLAB_PROGRESS"] = "0"  # a progress bar is an output that never repeats
+os.environ["VRAMLAB_TEAM"] = "none"  # a team's own cards and models would change the stored outputs
 
 collect_ignore_glob = ["*/source/*", "*/.ipynb_checkpoints/*"]
 

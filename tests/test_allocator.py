@@ -5,6 +5,7 @@ import torch
 
 from vramlab import MiB, Setup, SetupError, measure
 from vramlab.bench import memory_cap, trace_steps
+from vramlab.bench.meter import Meter
 from vramlab.formulas.allocator import Allocator, ExpandableAllocator, segment_size
 from vramlab.formulas.replay import Request, Trace, replay
 from vramlab.published import published_runs
@@ -75,6 +76,11 @@ def test_a_trace_peaks_where_measure_does_and_a_dry_one_too(config_file):
     real, dry = (trace_steps(setup, [32, 96], dry=dry) for dry in (False, True))
     assert real.peak_bytes == measure(setup, timed=False).peak_bytes == pytest.approx(dry.peak_bytes, rel=0.005)
     assert (real.source, dry.source, len(real.steps)) == ("measured", "dry run", 2)
+
+
+def test_a_trace_leaves_out_what_is_not_on_the_device(config_file, monkeypatch):
+    monkeypatch.setattr("vramlab.bench.tracing.Meter", lambda device, *rest: Meter("cuda", *rest))
+    assert trace_steps(Setup(model=config_file()), [8]).steps == ((),)
 
 
 def test_the_cap_counts_the_model_and_ends_with_its_block():

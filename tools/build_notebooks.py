@@ -94,7 +94,7 @@ def build(source: Path) -> None:
 
 
 if __name__ == "__main__":
-    os.environ.update(VRAMLAB_PROGRESS="0", CUDA_VISIBLE_DEVICES="")
+    os.environ.update(VRAMLAB_PROGRESS="0", VRAMLAB_TEAM="none", CUDA_VISIBLE_DEVICES="")
     names = {source.stem: source for source in SOURCES} | {f"lab{source.stem}": source for source in LABS}
     chosen = [source for name, source in names.items() if name.startswith(tuple(sys.argv[1:] or [""]))]
     if not chosen:

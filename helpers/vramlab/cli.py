@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import os
 import pkgutil
 import sys
 from importlib import import_module
@@ -21,7 +22,12 @@ def main(arguments: list[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")  # some code pages have no ×
     try:
         options = _parse(sys.argv[1:] if arguments is None else arguments)
-        return options.run(options) or 0
+        status = options.run(options) or 0
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
     except VramLabError as error:
         print(f"vramlab: {error}", file=sys.stderr)
         return 2

@@ -60,7 +60,7 @@ def bits_and_loss():
     }
     results = {}
     for name, quantization in ways.items():
-        # Computing in fp32 leaves the weights' rounding as the only difference.
+        # In fp32, so that rounding is the only difference. (On a GPU, int8 rounds the inputs too.)
         model = AutoModelForCausalLM.from_pretrained(
             MODEL, dtype=torch.float32, quantization_config=quantization, device_map=device
         )
@@ -273,19 +273,20 @@ advice(
 # In transformers and TRL:
 #
 # ```python
+# half = torch.bfloat16  # on a T4 or V100: torch.float16, and fp16=True in the trainer
 # quantization = BitsAndBytesConfig(
 #     load_in_4bit=True,
 #     bnb_4bit_quant_type="nf4",  # the default is "fp4", another set of 16 values
 #     bnb_4bit_use_double_quant=True,
-#     bnb_4bit_compute_dtype=torch.bfloat16,  # the default is fp32, which is slow; use float16 on a T4
+#     bnb_4bit_compute_dtype=half,  # the default is fp32, which is slow
 # )
-# model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16, quantization_config=quantization)
+# model = AutoModelForCausalLM.from_pretrained(name, dtype=half, quantization_config=quantization)
 # ```
 #
 # In LLaMA-Factory, `quantization_bit: 4` gives NF4 with double quantization. Its other quantization settings do
 # nothing without that one.
 #
-# To see that it took effect, weigh the model. A 7B model should come to 4 to 6 GiB, not 13 or more.
+# To see that it took effect, weigh the model. A 7B model should come to 3.5 to 5.5 GiB, not 13 or more.
 #
 # ```python
 # print(sum(type(m).__name__ == "Linear4bit" for m in model.modules()), "4-bit layers")

@@ -103,7 +103,7 @@ with torch.no_grad():
 # backward pass after all. It is the idea behind the losses of the Liger and Unsloth libraries, and TRL's default from
 # version 1.7.
 #
-# Now whole steps, on 20 layers and one row of 1,024 tokens, with chunks of 256.
+# Now whole steps, on 20 layers and one row of 1,024 tokens, with chunks of 256. (A library may choose larger ones, and save less.)
 
 # %%
 small = Setup(model=MODEL, gpu=this_gpu(), layers=20, seq_len=1024)
@@ -305,7 +305,7 @@ advice(
 # `model.train()` for you; a loop of your own must do so itself, or it gets no checkpointing and no warning.
 #
 # ```python
-# print("checkpointing:", model.is_gradient_checkpointing and model.training)
+# print("checkpointing:", model.is_gradient_checkpointing and model.training)  # from 5.23: is_activation_checkpointing
 # ```
 #
 # In your own loop, also write `loss = model(...).loss`. A variable that holds the whole output keeps one more copy of

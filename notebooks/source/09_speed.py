@@ -108,7 +108,7 @@ guess.reveal(100 * step_flops / step_seconds / best_rate)
 # hundreds of lines into four kinds.
 
 # %% tags=["nbval-ignore-output"]
-with torch.profiler.profile() as profile:
+with torch.profiler.profile(acc_events=True) as profile:
     step(row)
 
 kinds = {"mm": "matrix products", "softmax": "softmax and the loss", "nll_loss": "softmax and the loss"}

@@ -101,7 +101,7 @@ by_step(
 )
 
 # %% [markdown]
-# (On a GPU the bars stand a little higher, because fp32 gets lesson 06's math kernel there.)
+# (On a GPU, fp32 gets lesson 06's math kernel. Long rows then stand higher, and the limit is nearer 2,000 tokens.)
 #
 # So a run is as large as its **worst batch**. Trainers shuffle the rows, which makes the step a matter of luck and
 # the crash a mystery. To find out in a minute and not in six hours, train on your longest rows first.
@@ -308,7 +308,7 @@ advice(
 # |---|---|---|
 # | Cutoff | TRL: `max_length`. `Trainer` itself cuts nothing | `cutoff_len` |
 # | Sorting | `train_sampling_strategy="group_by_length"` (`group_by_length=True` in older versions) | the same |
-# | Packing, with boundaries | TRL: `packing=True`, whose default strategy marks them | `neat_packing: true`. Plain `packing` does not |
+# | Packing, with boundaries | TRL: `packing=True`, whose default strategy marks them | `neat_packing: true`, which some releases refuse with a newer transformers. Plain `packing` does not mark them |
 # | Evaluation's batch | `per_device_eval_batch_size=1`; `eval_on_start=True` to find out at once | the same |
 #
 # Look at your tail before you train. This command reads a JSON or CSV file, and prints its longest rows, its padding

@@ -95,30 +95,30 @@ print(
 # ## Explain
 #
 # When the card is full, the allocator hands its empty segments back to the driver and tries again. So holes are
-# harmless, unless a segment is *not quite* empty. Three tensors are enough to show it, on a card of 200 MiB.
+# harmless, unless a segment is *not quite* empty. Three tensors are enough to show it, on a card of 240 MiB.
 
 # %%
-card = Allocator(capacity=200 * MiB)
+card = Allocator(capacity=240 * MiB)
 
-large = card.take(120 * MiB, "logits")  # a new segment of 120 MiB
+large = card.take(140 * MiB, "logits")  # a new segment of 140 MiB
 card.give_back(large)  # now it is one large hole
 little = card.take(12 * MiB, "activations")  # cut from that hole, and it stays
 
 print(f"allocated {size(card.allocated)}, reserved {size(card.reserved)}")
-print("Room for 120 MiB again?", card.take(120 * MiB, "logits") is not None)
+print("Room for 140 MiB again?", card.take(140 * MiB, "logits") is not None)
 
 # %% [markdown]
-# The card has 188 MiB unused, and no room for 120: there are 108 in the hole and 80 outside it, and the little tensor
+# The card has 228 MiB unused, and no room for 140: there are 128 in the hole and 100 outside it, and the little tensor
 # pins the segment so that it cannot be handed back. That is **fragmentation**. PyTorch has two settings against it.
 #
-# - **`max_split_size_mb:N`** forbids cutting up *cached blocks* of N MiB or more. The little tensor would have got a
+# - **`max_split_size_mb:N`** forbids cutting up *cached blocks* of N MiB or more. With N = 128, the little tensor would have got a
 #   segment of its own. No tensor is ever cut up.
 # - **`expandable_segments:True`** uses one segment that grows and shrinks in pages of 20 MiB. An empty page can be
 #   handed back even from the middle.
 #
 # ### An error of your own
 #
-# Let's run out of memory on purpose, under lesson 10's cap. On a GPU this is PyTorch's real message.
+# Let's run out of memory on purpose, under lesson 10's cap. On a GPU this is PyTorch's real message. It will say that most of the card is free; our limit is the number before "allowed".
 
 # %%
 base = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32, num_hidden_layers=2)
@@ -174,7 +174,7 @@ try_step(rows_at_once=1)
 #
 # | If | Then | Go to |
 # |---|---|---|
-# | capacity − free − reserved is more than a GiB or two | **Another process** is on the card | `nvidia-smi` |
+# | *free*, *allocated* and *reserved but unallocated* fall short of the *capacity* by over 2 GiB | **Another process** is on the card | `nvidia-smi` |
 # | *reserved but unallocated* is a GiB or more, and with *free* it would cover *tried* | **Fragmentation** may be all that is wrong | The two settings |
 # | *tried* is a large part of the card | That **one tensor** is the cause | Its lesson |
 # | Otherwise | The card is **simply full** | The largest band at the peak |

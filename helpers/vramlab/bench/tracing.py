@@ -1,6 +1,7 @@
 """`trace_steps`: every request for memory that a few training steps make, in order."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 
@@ -11,7 +12,7 @@ from . import recorded
 from .chatter import progress_bar, quiet
 from .fake import fake_training
 from .guard import admit
-from .meter import Meter
+from .meter import HOST, Meter
 from .models import make_trainable, real_model
 from .run import release_memory
 from .step import Training, unpacked_weight
@@ -51,7 +52,8 @@ def _steps(training: Training, meter: Meter, lengths: Sequence[int]) -> tuple[tu
             ends.append(len(meter.log))
             bar.update()
     training.label(meter)  # the optimizer's state may be as new as the last step
+    # Even on a GPU, AdamW keeps its step counters in the host's RAM.
     return tuple(
-        tuple(Request(id(b), sign * b.n_bytes, b.part) for _, b, sign in meter.log[start:end] if b.n_bytes)
-        for start, end in zip([0, *ends], ends, strict=False)
+        tuple(Request(id(b), sign * b.n_bytes, b.part) for _, b, sign in events if b.n_bytes and b.part != HOST)
+        for events in (meter.log[start:end] for start, end in pairwise([0, *ends]))
     )
