@@ -18,7 +18,8 @@ _WITHOUT_A_MODEL = {
 def request_in_words(run: Run, tensors: list[Tensor]) -> str:
     if not tensors or not run.failure or not run.failure.tried:
         return ""
-    first, *others = tensors
+    # Of two readings, leave out one that needs rows longer than the cutoff.
+    first, *others = [t for t in tensors if t.implies.get("seq_len", 0) <= (run.cap or 2**60)] or tensors
     verb, also = ("would be", "Or") if first.fit == "loose" else ("is", "So is")
     other = f" {also} {others[0].product}." if others and others[0].factors != first.factors else ""
     return f"The request for {size(run.failure.tried)} {verb} {first.name}: {first.arithmetic}.{other}"

@@ -48,7 +48,7 @@ def find_card(evidence: Evidence, chosen: str | Gpu | None) -> tuple[Gpu | None,
         for card in named:
             if abs(card.capacity_bytes / capacity - 1) < 0.08:
                 return _with_capacity(card, capacity), False
-        return _of_capacity(capacity, is_nvidia=bool(evidence.failure and evidence.failure.memory == "CUDA")), True
+        return _of_capacity(capacity, evidence), True
     said = re.search(_MEMORY, text, re.IGNORECASE)
     said_bytes = round(int(said[1] or said[2]) * GiB * _USABLE) if said else 0
     if named:
@@ -96,9 +96,13 @@ def _with_capacity(card: Gpu, capacity: int) -> Gpu:
     return card if is_close else replace(card, capacity_bytes=capacity)
 
 
-def _of_capacity(capacity: int, is_nvidia: bool = True) -> Gpu:
+def _of_capacity(capacity: int, evidence: Evidence) -> Gpu:
     nearest = min(map(find_gpu, gpu_names()), key=lambda card: abs(card.capacity_bytes - capacity))
-    return nearest if is_nvidia and abs(nearest.capacity_bytes / capacity - 1) < 0.02 else _unnamed(capacity)
+    is_nvidia = evidence.failure is not None and evidence.failure.memory == "CUDA"
+    # Newer cards share a V100's two sizes. A run in bf16 was probably on one of those.
+    is_newer = nearest.name.startswith("V100") and evidence.settings.any_on("bf16", *names.FLASH)
+    is_close = abs(nearest.capacity_bytes / capacity - 1) < 0.02
+    return nearest if is_nvidia and is_close and not is_newer else _unnamed(capacity)
 
 
 def _unnamed(capacity: int) -> Gpu:

@@ -44,6 +44,10 @@ def close_the_gap(run: Run, seen: Setup, may_stretch: bool) -> tuple[Setup, list
         return seen.replace(seq_len=max(seen.seq_len, run.longest_within(needed, seen))), []
     if not run.is_priced:
         return seen, []
+    gap = f"The error shows {size(needed)}" if allocated else f"It ran out of {size(capacity)}"
+    gap += f", but these settings need {size(price.peak)}."
+    if run.died_later and run.is_always_full:
+        return seen, [_unexplained(run, gap, Weight.DIED_LATER)]
 
     def explains(changes: dict[str, Any]) -> bool:
         other = run.price(setup) if (setup := run.changed(seen, **changes)) else None
@@ -56,17 +60,21 @@ def close_the_gap(run: Run, seen: Setup, may_stretch: bool) -> tuple[Setup, list
     readings = [changes for changes in readings if not any(other.keys() < changes.keys() for other in readings)]
     # Doubt our own assumptions before the user's word.
     readings.sort(key=lambda changes: (sum(map(run.was_asked_for, changes)), run.peak(seen.replace(**whole(changes)))))
-    gap = f"The error shows {size(needed)}" if allocated else f"It ran out of {size(capacity)}"
-    gap += f", but these settings need {size(price.peak)}."
     if not readings:
-        detail = f"{gap} No usual mistake explains that. Something else holds tensors, or another config ran."
-        weight = Weight.LARGEST_PART + 1 if price.peak < needed / 2 and seen.checkpointing else Weight.UNKNOWN
-        return seen, [Finding("unexplained", "The settings do not explain this", detail, 11, weight, WATCH)]
+        is_far = price.peak < needed / 2 and seen.checkpointing
+        return seen, [_unexplained(run, gap, Weight.LARGEST_PART + 1 if is_far else Weight.UNKNOWN)]
     after = seen.replace(**whole(readings[0]))
     if stated := [field for field in readings[0] if run.was_asked_for(field)]:
         return after, [_probably_ignored(run, seen, readings[:2], stated[0], gap)]
     run.revise(**readings[0])
     return after, []
+
+
+def _unexplained(run: Run, gap: str, weight: float) -> Finding:
+    why = "No usual mistake explains that. Something else holds tensors, or another config ran."
+    if run.died_later:
+        why = "Earlier steps fitted, so something may be growing: a list of losses or outputs that keeps their graphs."
+    return Finding("unexplained", "The settings do not explain this", f"{gap} {why}", 11, weight, WATCH)
 
 
 def _other_values(run: Run, seen: Setup) -> dict[str, Any]:

@@ -63,6 +63,8 @@ def _long_row(run: Run, seen: Setup, tensors: list[Tensor]) -> Finding | None:
     is_at_the_cap = run.cap is not None and any(tensor.fit == "stated" for tensor in tensors)
     has_tail = bool(run.data and run.data.percentile(90) <= fitting < setup.seq_len)
     has_tail |= 0 < fitting < min(facts.get("longest_row", 0), setup.seq_len)
+    if run.cap and fitting > 3 * run.cap and shown <= run.cap:
+        return None  # even the longest row that the cutoff lets through leaves ample room
     if run.died_later or has_tail or (is_cap_idle and not is_at_the_cap and (run.died or fitting < setup.seq_len)):
         weight = Weight.DIED_LATER if is_at_the_cap else Weight.TENSOR + 1
     elif run.cap is None and shown > 4096 and run.trainer.is_known:
@@ -76,7 +78,7 @@ def _long_row(run: Run, seen: Setup, tensors: list[Tensor]) -> Finding | None:
         detail += f"The cutoff of {run.cap:,} reserves nothing: it only lets rows that long through."
     else:
         detail += "Nothing that you gave cuts long rows."
-    detail += f" Rows of up to about {fitting:,} tokens fit." * (0 < fitting < (run.cap or 2**20))
+    detail += f" Rows of up to about {fitting:,} tokens can fit." * (0 < fitting < (run.cap or 2**20))
     detail += _about_the_data(run, fitting)
     if _epochs_done(run) > 1:
         detail += (

@@ -80,6 +80,7 @@ def _fragmentation(run: Run, failure: Failure) -> Finding | None:
         detail += " Joining the pieces would serve this request, but leave little over."
     advice = "Let the allocator join its free pieces. Set this before Python starts:"
     if "expandable_segments:True" in run.evidence.settings.text(*names.ALLOCATOR):
+        is_ample = False
         advice = "You set this already. Check that it is exported before Python starts, and draws no warning:"
     elif failure.is_old:
         advice = "Set this before Python starts (before torch 2.1, max_split_size_mb:128):"

@@ -36,8 +36,9 @@ class Model:
 
 
 def find_model(evidence: Evidence, chosen: str | None) -> Model | None:
+    vocab = evidence.settings.count("vocab_size")
     if chosen:
-        return _chosen(chosen)
+        return replace(_chosen(chosen), vocab=vocab) if vocab else _chosen(chosen)
     given = [g.value.strip() for g in evidence.settings.all(*names.MODEL) if isinstance(g.value, str)]
     given = [name[:300] for name in given if name and not re.search(r"[\0\n]|^[<$]", name)]
     for name in given:
@@ -45,8 +46,10 @@ def find_model(evidence: Evidence, chosen: str | None) -> Model | None:
             return model
     if model := _from_printed_config(evidence, given[0] if given else "your model"):
         return model
-    vocab = evidence.settings.count("vocab_size")
-    candidates = [*given, *names_mentioned(evidence)]
+    # A path may give the family, and only the description the size.
+    named = next((short_name(name) for name in given if family_of(name)), "")
+    mentioned = [name if family_of(name) or not named else f"{named}-{name}" for name in names_mentioned(evidence)]
+    candidates = [*given, *mentioned]
     model = next((model for name in candidates if (model := _by_name(name, vocab))), None)
     if model is None and (count := evidence.facts.get("parameters")):
         count -= evidence.facts.get("trainable", 0) * (evidence.facts.get("trainable", 0) < count / 2)

@@ -83,6 +83,8 @@ def _by_size(run: Run, seen: Setup, price: Price | None, shares: dict[str, float
     """The largest parts of the prediction."""
     if not price or not (run.died or run.overflows(price)):
         return []
+    if price.report and seen.checkpointing and price.peak < 0.4 * (run.capacity or 0):
+        return []  # none of them can have filled this card
     first, second = sorted(shares, key=lambda part: -shares[part])[:2]
     blames: list[_Blame] = [(first, Weight.LARGEST_PART, None)] * bool(shares[first])
     blames += [(second, Weight.LARGEST_PART - 5, None)] * (shares[second] > 0.6 * shares[first])
@@ -130,7 +132,7 @@ def _is_more_than_a_straw(run: Run, part: str, shares: dict[str, float]) -> bool
     if run.share_asked_for > 0.1:
         return True
     if shares and (run.is_priced or part in ("weights", "optimizer")):
-        return shares[part] > max(shares.values()) / 2
+        return shares[part] > max(shares.values()) * (0.5 if run.share_asked_for > 0.02 else 0.9)
     # The loss holds three such tensors. Without checkpointing, every layer keeps its scores.
     return run.share_asked_for > {"logits": 1 / 30, "attention": 1 / 70}.get(part, 1 / 20)
 

@@ -45,7 +45,8 @@ def _smaller(run: Run, seen: Setup, cause: str) -> list[Remedy]:
     is_stretched = seen.seq_len != run.setup.seq_len and run.cap is None
     prices = [run.price(setup) for setup in (run.setup, seen)]
     report = next((price.report for price in prices if price and price.report and run.overflows(price)), None)
-    if not report or is_stretched:
+    # A plan saves just enough for the estimate. Where a tight estimate died, that may be too little.
+    if not report or is_stretched or (run.died and report.verdict == "tight"):
         return _levers(run, seen, cause)
     answer = plan(report.setup)
     if not answer.fixes:

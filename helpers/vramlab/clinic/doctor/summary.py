@@ -86,7 +86,7 @@ def _the_error(run: Run) -> list[str]:
     figures = {"asked for": failure.tried, "allocated": failure.allocated, "reserved but unused": failure.unallocated}
     figures |= {"free": failure.free, "capacity": failure.capacity}
     words = [f"{name} {size(n_bytes)}" for name, n_bytes in figures.items() if n_bytes is not None]
-    step = f" after {int(run.evidence.facts['step']):,} steps" if run.evidence.facts.get("step") else ""
+    step = f" after step {int(run.evidence.facts['step']):,}" if run.evidence.facts.get("step") else ""
     place = f" {_PLACES[failure.place]}" if failure.place else ""
     lines = [f"The error{',' * bool(place + step)}{place}{step}: {', '.join(words) or 'no figures'}."]
     if failure.allocated and failure.capacity and failure.allocated > failure.capacity and failure.memory == "CUDA":

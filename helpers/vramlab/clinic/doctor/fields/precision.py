@@ -26,7 +26,7 @@ def add_precision(fields: Fields) -> None:
         fields.take("dtype", flagged, half)
     elif fields["quantization"]:
         computes = _DTYPES.get(settings.word("bnb_4bit_compute_dtype").removeprefix("torch."))
-        fields.take("dtype", computes or loaded, half)
+        fields.take("dtype", computes or loaded, "fp32" if _is_loaded_by_trl(fields) else half)
     else:
         fields.take("dtype", loaded or ("bf16" if is_pure else None), "fp32" if _loads_in_fp32(fields) else half)
     is_mixed = mixed or (trainer.defaults["mixed"] and settings.switch("bf16") is not False)
@@ -56,11 +56,16 @@ def _as_stated(fields: Fields) -> tuple[str | None, str | None]:
     return mixed, loaded
 
 
+def _is_loaded_by_trl(fields: Fields) -> bool:
+    """Handed only a name, TRL loads it in fp32, even with bf16=True."""
+    return fields.trainer.name == TRL and fields.evidence.is_whole and "from_pretrained" not in fields.settings
+
+
 def _loads_in_fp32(fields: Fields) -> bool:
-    """transformers 4 does unless told otherwise, and so does TRL when it is handed only a name."""
+    """transformers 4 does, unless it is told otherwise."""
     evidence, trainer = fields.evidence, fields.trainer
-    calls_the_loader = bool(re.search(r"(?:ForCausalLM|AutoModel\w*)\.from_pretrained", evidence.code))
-    if trainer.name == TRL and not calls_the_loader and evidence.is_whole:
+    calls_the_loader = bool(re.search(r"AutoModel\w*\.from_pretrained|ForCausalLM\.from_pretrained", evidence.code))
+    if _is_loaded_by_trl(fields) and not calls_the_loader:
         return True
     is_version_4 = trainer.is_before_5 or (evidence.failure is not None and "transformers" not in evidence.versions)
     return is_version_4 and (calls_the_loader or (fields["method"] == "full" and trainer.is_known))

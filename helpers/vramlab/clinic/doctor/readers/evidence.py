@@ -44,6 +44,7 @@ class Settings(dict[str, Given]):
 
     def add(self, name: str, value: Any, kind: str) -> None:
         name = name.lower().replace("-", "_")
+        value = int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e15 else value
         if name not in self or _STRENGTH.index(kind) >= _STRENGTH.index(self[name].kind):
             self[name] = Given(name, value, kind)
 

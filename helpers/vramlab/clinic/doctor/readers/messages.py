@@ -34,7 +34,7 @@ _HOST = re.compile(
     re.IGNORECASE,
 )
 _KILLED = re.compile(
-    r"SIGKILL|(?:exit|return) ?(?:code|status) ?[:=]? ?(?:-9|137)\b|[Ss]ignal:? (?:9\b|Killed)"
+    r"SIGKILL|(?:exit|return) ?(?:code|status) {0,3}[:=]? ?(?:-9|137)\b|[Ss]ignal:? (?:9\b|Killed)"
     r"|^Killed\b|\d +Killed\b|[\]s]Killed$|已杀死",
     re.MULTILINE,
 )

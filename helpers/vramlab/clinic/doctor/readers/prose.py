@@ -7,6 +7,7 @@ from ....units import GiB
 from .evidence import Evidence
 from .logs import COUNT, DECIMAL, number_in
 
+_AT_EACH_END = 20_000  # characters
 _NUMBERS = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"]
 _IS = r"(?: of| is| was| to| set to| at| about| around| as|[ :=为是]|设置){1,4}"
 _NOT = r"(?:\bno|\bnot|without|disabled?|n't(?: use| have| enable)?|turn(?:ed)? off|\bnon)[ -](?:using |any )?"
@@ -60,7 +61,7 @@ _FACTS = {
     rf"[^.\n\d]{{1,30}}{COUNT}(k)? tokens",
 }
 _NOT_SAID = re.compile(
-    r"^\W{0,3}(?:INFO|WARNING|\d\d/\d\d/\d{4})\b.*"  # a line of the log
+    r"^\W{0,3}(?:INFO|WARNING|\d\d/\d\d/\d{4})\b.*|^.*%\|.*"  # a line of the log
     r"|(?<!\S)[^\s/\\]{0,200}[/\\][^\s/\\]{0,200}[/\\]\S*"  # a path
     r"|(?:^|(?<=[.?!] ))(?:Would|Should|Will|Can|Do I)\b[^.?!\n]{0,200}\?",  # a question, as in "Would QLoRA help?"
     re.MULTILINE,
@@ -68,6 +69,8 @@ _NOT_SAID = re.compile(
 
 
 def read_description(text: str, evidence: Evidence) -> None:
+    if len(text) > 2 * _AT_EACH_END:  # people write above a log and below it
+        text = f"{text[:_AT_EACH_END]}\n{text[-_AT_EACH_END:]}"
     text = re.sub(
         rf"(?i)\b({'|'.join(_NUMBERS)})\b",
         lambda word: str(_NUMBERS.index(word[0].casefold()) + 1),

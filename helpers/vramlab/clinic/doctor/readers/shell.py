@@ -14,6 +14,7 @@ _LAUNCHER = re.compile(
     r"|(?:trl|swift) +(?:sft|[a-z]{1,3}[pt]o|rlhf|reward)\b|tune +run)"
 )
 _FLAG = re.compile(r"(?<![\w-])--[A-Za-z][\w.-]*")
+_ONE_DASH = re.compile(r"(?<!\S)-([a-z]\w{3,60})(?![\w:])")
 _ASSIGNMENT = re.compile(r"""(?:^|(?<=[\s;]))([A-Za-z_]\w{0,60})=("[^"\n]*"|'[^'\n]*'|[^\s;]*)""")
 _VARIABLE = re.compile(r"\$\{(\w+)(?::?[-=]([^{}]*))?\}|\$(\w+)|%(\w+)%|(?<!\$)\{(\w+)\}")
 _CONTINUES = re.compile(r"(?:\\| \^| `)$")
@@ -29,6 +30,9 @@ def read_commands(text: str, evidence: Evidence) -> str:
     commands, rest = list[list[str]](), list[str]()
     is_open = is_continued = False
     for line in text.split("\n"):
+        if is_open and line.strip().isdigit():  # a blog's line number, on a line of its own
+            continue
+        line = _ONE_DASH.sub(lambda flag: "-" * (flag[1] in KNOWN) + flag[0], line)
         code = re.sub(r"(?:^|(?<=[\s\\]))#.*", "", line).strip()
         code = re.sub(r"""["'], ["']""", " ", code) if re.search(r"""["'], ["']--""", code) else code  # a logged list
         for name, value in _ENVIRONMENT.findall(code):

@@ -13,7 +13,7 @@ from ...encoding import decode
 
 MOST_BYTES = 64 * MiB
 MOST_DEPTH = 50  # of nesting, in JSON and YAML
-_READ_WHOLE = 400_000  # characters; of a longer log only the start, the error and the end are read
+_READ_WHOLE = 300_000  # characters; of a longer log only the start, the error and the end are read
 
 _COLOUR = re.compile(r"\x1b\[[\d;?]{0,20}[A-Za-z]|\[\d{1,2}(?:;\d{1,2}){0,3}m(?![a-z]{2}\b)")
 _PUNCTUATION = str.maketrans(
@@ -79,7 +79,7 @@ def cleaned(text: str, notes: list[str]) -> str:
     text = re.sub(
         r"(?m)^\| *`?([A-Za-z][\w -]{0,50}?)`? *\| *([^|\n]{1,200}?) *\| *$", r"\1: \2", text
     )  # a table's row
-    text = re.sub(r" {200,}", " ", text).replace("\\_", "_")
+    text = re.sub(r"\n{4,}", "\n\n", re.sub(r" {200,}", " ", text)).replace("\\_", "_")
     return "\n".join(_without_line_numbers([line.rstrip() for line in text.split("\n")]))
 
 
@@ -96,14 +96,16 @@ def _shortened(text: str) -> str:
 
 
 def _without_line_numbers(lines: list[str]) -> list[str]:
-    """Three or more lines that count up from 1 were numbered by a blog. A traceback's numbers start elsewhere."""
-    run: list[tuple[int, int]] = []  # a line, and where its number ends
-    for index, line in enumerate([*lines, "end"]):
+    """Three or more lines that count up were numbered by a blog, if they start at 1 or hold settings."""
+    runs: list[list[tuple[int, re.Match[str]]]] = [[]]
+    for index, line in enumerate(lines):
         found = _NUMBERED.match(line)
-        if found and int(found[1]) == len(run) + 1:
-            run.append((index, found.end()))
-        elif line:
-            for numbered, end in run if len(run) >= 3 else ():
-                lines[numbered] = lines[numbered][end:]
-            run = [(index, found.end())] if found and int(found[1]) == 1 else []
+        if line and not (found and runs[-1] and int(found[1]) == int(runs[-1][-1][1][1]) + 1) and runs[-1]:
+            runs.append([])
+        runs[-1] += [(index, found)] if found else []
+    for run in (run for run in runs if len(run) >= 3):
+        bare = {index: lines[index][found.end() :] for index, found in run}
+        if int(run[0][1][1]) == 1 or sum(bool(re.match(r" *(?:--\w|\w+: )", line)) for line in bare.values()) > 1:
+            for index, line in bare.items():
+                lines[index] = line
     return lines
