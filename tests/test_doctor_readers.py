@@ -185,6 +185,10 @@ def test_deepspeeds_numbers_may_have_a_point():
     assert doctor(config, model="Llama-3-8B").setup.offload == "all"
 
 
+def test_fp32_is_no_mixed_precision():
+    assert doctor(YAML + "mixed_precision: fp32").setup.autocast is None
+
+
 def test_yaml_anchors_work():
     assert doctor(f"base: &base\n  lora_rank: 32\n<<: *base\n{YAML}").setup.lora_rank == 32
 

@@ -27,7 +27,7 @@ def request_in_words(run: Run, tensors: list[Tensor]) -> str:
 
 def arithmetic(run: Run, seen: Setup, price: Price | None, part: str) -> str:
     model = run.model
-    if not price or not model or not model.parameters or not model.shape:
+    if not price or not model or not model.parameters or not model.shape or not price.parts[part]:
         return _WITHOUT_A_MODEL[part]
     about = "" if price.report else "at least " if part in price.certain else "very roughly "
     amount = f"{about}{size(price.parts[part])}"

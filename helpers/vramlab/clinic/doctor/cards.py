@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 
 from ...errors import SetupError
 from ...gpus import Gpu, find_gpu, gpu_names
@@ -42,20 +43,20 @@ def find_card(evidence: Evidence, chosen: str | Gpu | None) -> tuple[Gpu | None,
         return _chosen(chosen), False
     capacity = evidence.failure.capacity if evidence.failure else None
     text = re.sub(r"(?m)^.*(?:%\||'loss').*$", "", evidence.description)
-    named = [card for found in list(re.finditer(_NAME, text, re.IGNORECASE))[:20] for card in _named(found)]
-    named += [find_gpu(name) for name in gpu_names()[15:] if re.search(rf"(?i)\b{re.escape(name)}\b", text)]
+    mentions = [cards for found in islice(re.finditer(_NAME, text, re.IGNORECASE), 20) if (cards := _named(found))]
+    teams = [name for name in gpu_names() if not re.search(_NAME, name)]
+    mentions[:0] = [[find_gpu(name)] for name in teams if re.search(rf"(?i)\b{re.escape(name)}\b", text)]
     if capacity:
-        for card in named:
+        for card in (card for cards in mentions for card in cards):
             if abs(card.capacity_bytes / capacity - 1) < 0.08:
                 return _with_capacity(card, capacity), False
         return _of_capacity(capacity, evidence), True
+    if mentions:  # of a name that comes in two sizes, the one that the text gives elsewhere, or else the smaller
+        sizes = [f"-{gigabytes}GB" for gigabytes in re.findall(r"(?i)(?<![\d.])(\d\d) ?G", text)]
+        sized = [card for card in mentions[0] if card.name.endswith(tuple(sizes))]
+        return (sized or mentions[0])[0], len(mentions[0]) > 1 and len(sized) != 1
     said = re.search(_MEMORY, text, re.IGNORECASE)
-    said_bytes = round(int(said[1] or said[2]) * GiB * _USABLE) if said else 0
-    if named:
-        card = min(named[:2], key=lambda card: abs(card.capacity_bytes - said_bytes)) if said else named[0]
-        is_one_of_two = len(named) > 1 and named[0].name.split("-")[0] == named[1].name.split("-")[0] != named[0].name
-        return (card, not said and named[0] != named[1]) if is_one_of_two else (named[0], False)
-    return (_unnamed(said_bytes), False) if said_bytes else (None, False)
+    return _unnamed(round(int(said[1] or said[2]) * GiB * _USABLE)) if said else None, False
 
 
 def _chosen(gpu: object) -> Gpu:

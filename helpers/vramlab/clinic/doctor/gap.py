@@ -33,7 +33,8 @@ def close_the_gap(run: Run, seen: Setup, may_stretch: bool) -> tuple[Setup, list
     """The setup that would meet the error. `may_stretch` lets rows that nothing cuts be as long as that takes."""
     price, failure, capacity = run.price(seen), run.failure, run.capacity
     is_elsewhere = run.place in ("generation", "vision", "saving", "replication", "upcast", "start")
-    if not price or not capacity or is_elsewhere or run.is_in_evaluation or run.share_asked_for > 1:
+    is_elsewhere |= run.is_in_evaluation or run.evaluation_overflows
+    if not price or not capacity or is_elsewhere or run.share_asked_for > 1:
         return seen, []
     allocated = failure.allocated if failure else None
     needed = allocated + (failure.tried or 0) if failure and allocated else 0.95 * capacity

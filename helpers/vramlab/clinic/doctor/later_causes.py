@@ -15,26 +15,26 @@ _IDLE_CUTOFF = 40_000  # beyond what most models were trained for: set so that n
 
 
 def later_findings(run: Run, seen: Setup, tensors: list[Tensor]) -> list[Finding]:
-    return [finding for finding in (_evaluation(run, tensors), _long_row(run, seen, tensors)) if finding]
+    return [finding for finding in (_evaluation(run), _long_row(run, seen, tensors)) if finding]
 
 
-def _evaluation(run: Run, tensors: list[Tensor]) -> Finding | None:
+def _evaluation(run: Run) -> Finding | None:
     evidence, setup, price = run.evidence, run.setup, run.price()
     if run.place == "generation" and not evidence.mentions("trainer"):
         detail = "It died in generate(), not in a step. The cache of keys and values grows with batch × length."
         fix = remedy("Generate fewer or shorter rows at a time.", 10)
         return Finding("evaluation", "It ran out while generating", detail, 10, Weight.FRAME + 1, fix)
-    stated = evidence.settings.count(*names.EVAL_BATCH)
-    batch = stated or (setup.batch_size if run.trainer.name == AXOLOTL else 8)
-    logits = 10 * batch * setup.seq_len * ((run.model and run.model.vocab) or 0)  # 16-bit, in fp32, and its log-softmax
-    is_larger = run.evaluates and batch > setup.batch_size and not run.is_in_training
-    its_batch = {"batch_size": batch, "seq_len": setup.seq_len}
+    stated, batch, logits = evidence.settings.count(*names.EVAL_BATCH), run.eval_batch, run.eval_logits
+    tried = (run.failure and run.failure.tried) or 0
+    # Too large for a training batch's fp32 logits, and not for an evaluation batch's.
+    is_its_size = 0.42 * logits * setup.batch_size / batch < tried < 0.41 * logits
     if run.place == "evaluation":
         weight: float = Weight.STAGE
-    elif run.is_in_evaluation or (is_larger and any(tensor.implies == its_batch for tensor in tensors)):
+    elif run.is_in_evaluation or (is_its_size and run.evaluates and not run.is_in_training):
         weight = Weight.CANNOT_FIT - 1
-    elif is_larger and price and run.capacity and price.fixed + logits > run.capacity:
-        weight = Weight.LARGEST_PART - 1
+    elif run.evaluation_overflows:
+        is_all_that_fails = run.died and price and not run.overflows(price)
+        weight = Weight.EXPLAINS_THE_GAP + 2 if is_all_that_fails else Weight.LARGEST_PART - 1
     else:
         return None
 
@@ -47,7 +47,7 @@ def _evaluation(run: Run, tensors: list[Tensor]) -> Finding | None:
         detail += " With compute_metrics, the logits of every row also pile up on the card until the end."
         wanted["eval_accumulation_steps"] = 1
     advice = "Evaluate one row at a time." if batch > 1 else "Move each batch's logits off the card."
-    title = "It ran out in evaluation, not in training" if weight > Weight.LARGEST_PART else "Evaluation will not fit"
+    title = "It ran out in evaluation, not in training" if weight > Weight.TENSOR else "Evaluation will not fit"
     return Finding("evaluation", title, detail, 10, weight, remedy(advice, 10, *spelt(run, wanted)))
 
 

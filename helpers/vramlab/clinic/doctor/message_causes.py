@@ -108,7 +108,7 @@ def _impossible(run: Run, failure: Failure, tensors: list[Tensor]) -> Finding | 
         return None
     is_named = any(t.fit != "loose" or t.implies["seq_len"] <= 1.02 * (run.cap or 2**20) for t in tensors)
     is_placed = run.place not in (None, "forward", "backward", "layer")
-    if is_named or (is_placed and not (run.cap and tensors)):
+    if is_named or (is_placed and not (run.cap and (tensors or (run.model and run.place == "mask")))):
         return None
     detail = f"It asked for {size(failure.tried)} at once, on a card of {size(failure.capacity)}. "
     if run.cap and run.model:

@@ -89,7 +89,7 @@ def _by_size(run: Run, seen: Setup, price: Price | None, shares: dict[str, float
     blames: list[_Blame] = [(first, Weight.LARGEST_PART, None)] * bool(shares[first])
     blames += [(second, Weight.LARGEST_PART - 5, None)] * (shares[second] > 0.6 * shares[first])
     if seen.modules_to_save and price.state > (run.capacity or 0) / 7:
-        title = f"Beside the adapters, {' and '.join(seen.modules_to_save)} must be trained in full"
+        title = f"The adapters are not all that trains: {' and '.join(seen.modules_to_save)}, in full"
         blames.append(("optimizer", Weight.EXPLAINS_THE_GAP + 1, title))
     return blames
 
@@ -105,10 +105,13 @@ def _shares(run: Run, seen: Setup, price: Price) -> dict[str, float]:
     )
     if run.place in ("head", "loss") and run.failure and run.failure.allocated:  # it got past the layers with this
         parts = parts | {part: min(parts[part], run.failure.allocated) for part in ("activations", "attention")}
+    # What else comes of training whole modules: peft's copy of them, or the update's temporaries.
+    beside_the_state = parts["gradients"] * bool(seen.modules_to_save)
+    beside_the_state += price.report.parts["other"] if price.report and seen.method == "full" else 0
     kept_scores = 0 if seen.checkpointing else min(parts["attention"], 1.5 * parts["activations"])
     return {
         "weights": parts["weights"] * (1 if is_most else 0.6 if is_doubled else 0.22 * bool(run.capacity)),
-        "optimizer": price.state + (price.report.parts["other"] if price.report and seen.method == "full" else 0),
+        "optimizer": price.state + beside_the_state,
         "activations": parts["activations"] + kept_scores * is_a_guess,
         "attention": parts["attention"] * (0.7 if is_a_guess else 1),
         "logits": parts["logits"],
@@ -133,6 +136,8 @@ def _is_more_than_a_straw(run: Run, part: str, shares: dict[str, float]) -> bool
         return True
     if shares and (run.is_priced or part in ("weights", "optimizer")):
         return shares[part] > max(shares.values()) * (0.5 if run.share_asked_for > 0.02 else 0.9)
+    if shares and shares["optimizer"] > 2 * shares[part]:  # which holds for any architecture
+        return False
     # The loss holds three such tensors. Without checkpointing, every layer keeps its scores.
     return run.share_asked_for > {"logits": 1 / 30, "attention": 1 / 70}.get(part, 1 / 20)
 

@@ -101,13 +101,14 @@ def _batch_of(run: Run, tensors: list[Tensor], findings: list[Finding]) -> dict[
     differing = [name for name, value in tensor.implies.items() if value != getattr(stated, name)]
     is_gathered = growth == stated.n_gpus and run.evidence.mentions("data_parallel")  # from every card, onto one
     is_modelled = not any(thing.adds for thing in run.unmodelled)
+    may_be_evaluation = run.is_in_evaluation or run.evaluation_overflows
     # Only a tensor whose other factors are known can disprove a setting.
     is_sure = bool(run.model and (run.model.vocab if tensor.part == "logits" else not run.model.is_rough))
     is_sure &= run.trainer.is_known or "batch_size" not in run.assumed
     if all(name in run.assumed for name in differing):
         if run.model and (growth > 1 or run.cap is None):
             run.revise(**tensor.implies)
-    elif growth > 1.02 and is_sure and is_modelled and not is_gathered and not run.is_in_evaluation:
+    elif growth > 1.02 and is_sure and is_modelled and not is_gathered and not may_be_evaluation:
         assert run.failure and run.failure.tried
         expected = run.failure.tried / growth / (length / stated.seq_len if tensor.part == "attention" else 1)
         detail = (

@@ -12,7 +12,7 @@ from .pricing import Price, lower_bound, priced
 from .readers import names
 from .readers.evidence import Evidence
 from .readers.messages import Failure
-from .trainers import Trainer
+from .trainers import AXOLOTL, LLAMA_FACTORY, Trainer
 from .unmodelled import Unmodelled
 
 if TYPE_CHECKING:
@@ -124,8 +124,29 @@ class Run:
         return (tried or 0) / ((self.failure and self.failure.capacity) or self.capacity or 24 * 2**30)
 
     def was_asked_for(self, field: str) -> bool:
-        """Whether the user set it. A DeepSpeed config that is only named leaves the stage to a guess, but is theirs."""
-        return field not in self.assumed or (field == "sharding" and bool(self.evidence.settings.text("deepspeed")))
+        """Whether the user can count on it: they set it, named a file that does, or every version has it on."""
+        is_implied = {
+            "sharding": self.evidence.settings.text("deepspeed"),
+            "checkpointing": self.trainer.name == LLAMA_FACTORY,
+        }
+        return field not in self.assumed or bool(is_implied.get(field))
+
+    @property
+    def eval_batch(self) -> int:
+        default = self.setup.batch_size if self.trainer.name == AXOLOTL else 8
+        return self.evidence.settings.count(*names.EVAL_BATCH) or default
+
+    @property
+    def eval_logits(self) -> int:
+        """The bytes of an evaluation batch's logits: in 16 bits, in fp32, and their log-softmax."""
+        return 10 * self.eval_batch * self.setup.seq_len * ((self.model and self.model.vocab) or 0)
+
+    @property
+    def evaluation_overflows(self) -> bool:
+        """Evaluation takes a larger batch than training, which will not fit, and no frame rules it out."""
+        price = self.price()
+        is_larger = self.evaluates and self.eval_batch > self.setup.batch_size and not self.is_in_training
+        return bool(is_larger and price and self.capacity and price.fixed + self.eval_logits > self.capacity)
 
     @property
     def sharding_name(self) -> str:

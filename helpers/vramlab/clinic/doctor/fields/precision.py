@@ -46,7 +46,8 @@ def _as_stated(fields: Fields) -> tuple[str | None, str | None]:
     """The type of mixed precision, and the type to load in."""
     settings, native = fields.settings, fields.card.half_dtype if fields.card else "bf16"
     flags = (kind for kind in ("bf16", "fp16") if settings.any_on(kind, f"deepspeed.{kind}.enabled"))
-    mixed = next(flags, _DTYPES.get(settings.word("mixed_precision")))
+    launcher = _DTYPES.get(settings.word("mixed_precision"))
+    mixed = next(flags, launcher if launcher != "fp32" else None)
     mixed = mixed or (native if "auto" in (settings.word("bf16"), settings.word("mixed_precision")) else None)
     word = settings.word(*names.DTYPE).removeprefix("torch.")
     loaded = native if word == "auto" else _DTYPES.get(word)

@@ -35,23 +35,13 @@ def read_commands(text: str, evidence: Evidence) -> str:
         line = _ONE_DASH.sub(lambda flag: "-" * (flag[1] in KNOWN) + flag[0], line)
         code = re.sub(r"(?:^|(?<=[\s\\]))#.*", "", line).strip()
         code = re.sub(r"""["'], ["']""", " ", code) if re.search(r"""["'], ["']--""", code) else code  # a logged list
-        for name, value in _ENVIRONMENT.findall(code):
-            evidence.settings.add(name, typed(_filled(value, variables)), "command")
-        if re.match(r"(?:export |set |readonly )?\w+=", code):
-            variables |= {name: _filled(value, variables).strip("\"'") for name, value in _ASSIGNMENT.findall(code)}
-        starts, is_flags = _LAUNCHER.search(code), bool(re.match(r"""["']?--[A-Za-z]|\w+=["'(] ?--""", code))
+        _note_variables(code, variables, evidence)
+        starts, is_flags = _LAUNCHER.search(code), re.match(r"""["']?--[A-Za-z]|\w+=["'(] ?--""", code)
         if "add_argument" in code or not (starts or is_flags or is_continued or len(_FLAG.findall(code)) > 2):
             is_open = is_open and not code
             rest.append(line)
             continue
-        if (
-            starts
-            and not is_continued
-            and re.search(r"[A-Za-z] |[^\x00-\x7f]", _ASSIGNMENT.sub("", code[: starts.start()]))
-        ):
-            rest.append(_FLAG.split(line)[0])  # a sentence that leads up to a command
-        if ending := re.search(r"(?: [^\s=\\-][^\s=\\]{0,40}){4,60}$", code[-1000:]):
-            rest.append(ending[0])  # or one that goes on after it
+        rest += _words_around(code, starts.start() if starts and not is_continued else 0)
         if not (is_continued or (is_open and not starts)):
             commands.append([])
         commands[-1].append(_filled(code, variables))
@@ -60,6 +50,20 @@ def read_commands(text: str, evidence: Evidence) -> str:
             commands[-1].append("#")  # the backslash escapes a space, and the comment ends the command
     _keep(commands, evidence)
     return "\n".join(rest)
+
+
+def _note_variables(code: str, variables: dict[str, str], evidence: Evidence) -> None:
+    for name, value in _ENVIRONMENT.findall(code):
+        evidence.settings.add(name, typed(_filled(value, variables)), "command")
+    if re.match(r"(?:export |set |readonly )?\w+=", code):
+        variables |= {name: _filled(value, variables).strip("\"'") for name, value in _ASSIGNMENT.findall(code)}
+
+
+def _words_around(code: str, start: int) -> list[str]:
+    """A sentence may lead up to the command that begins at `start`, or go on after it."""
+    leads_up = re.search(r"[A-Za-z] |[^\x00-\x7f]", _ASSIGNMENT.sub("", code[:start]))
+    goes_on = re.findall(r"(?: [^\s=\\-][^\s=\\]{0,40}){4,60}$", code[-1000:])
+    return [_FLAG.split(code)[0]] * bool(leads_up) + goes_on
 
 
 def _filled(text: str, variables: dict[str, str]) -> str:
