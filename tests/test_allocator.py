@@ -64,6 +64,7 @@ def test_the_books_balance_whatever_is_asked(make):
     assert (card.allocated, card.reserved) == (0, 0)
 
 
+@pytest.mark.slow
 def test_the_model_predicts_what_a_real_t4_reserved():
     run = published_runs()["fitcheck-tinyllama-1.1b-chat-v1.0-qlora-eager-b2-s512"]
     trace = trace_steps(Setup(**run["setup"]), [512, 512], dry=True)

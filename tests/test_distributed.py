@@ -46,6 +46,7 @@ def wait_for_two_ranks(process):
     return []
 
 
+@pytest.mark.slow
 @needs_deepspeed
 def test_ranks_train_as_one_process_does_and_hold_what_the_formulas_say(config_file):
     model = config_file(hidden_size=256, intermediate_size=704, vocab_size=4000)
@@ -64,6 +65,7 @@ def test_ranks_train_as_one_process_does_and_hold_what_the_formulas_say(config_f
     assert ranks_of(psutil.Process()) == []
 
 
+@pytest.mark.slow
 @needs_deepspeed
 def test_an_interrupt_leaves_no_rank(config_file):
     ranks = []
@@ -79,6 +81,7 @@ def test_an_interrupt_leaves_no_rank(config_file):
     assert [rank.is_running() for rank in ranks] == [False, False]
 
 
+@pytest.mark.slow
 @needs_deepspeed
 def test_ranks_end_when_their_parent_is_killed(config_file, tmp_path):
     # So many micro-batches that the ranks would run for hours if nothing ended them.

@@ -80,7 +80,8 @@ def test_the_advice_page_has_every_verdict_of_the_lessons():
 def test_the_cheat_sheets_formula_is_near_the_estimate(model):
     names, shape = {}, model_shape(model)
     exec((ROOT / "docs" / "cheat-sheet.md").read_text(encoding="utf-8").split("```")[1].removeprefix("python"), names)
-    short = names["peak_gib"](shape.parameters, shape.layers, shape.hidden, shape.intermediate, shape.vocab, 2048)
+    sizes = (shape.hidden, shape.intermediate, shape.kv_heads * shape.head_dim, shape.vocab)
+    short = names["peak_gib"](shape.parameters, shape.layers, *sizes, 2048)
     setup = Setup(model=model, gpu="H200", dtype="bf16", autocast="bf16", seq_len=2048)
     assert short * GiB == pytest.approx(estimate(setup).peak_bytes, rel=0.03)
 

@@ -18,6 +18,7 @@ def test_peaks():
     assert max(errors(pairs(CLOSE, "allocated_bytes"))) < 0.1
 
 
+@pytest.mark.slow
 def test_the_dry_run_takes_cudas_path_in_eager_attention():
     row = next(row for row in EXACT if row["setup"]["seq_len"] == 4096 and row["setup"]["attention"] == "eager")
     assert errors(pairs([row], "allocated_bytes", dry_run))[0] < 0.007

@@ -8,12 +8,7 @@ from build_notebooks import LESSONS, from_source, shown_setups
 from vramlab import SMALL_MODEL, Setup, Unsupported, estimate, measure, sweep
 from vramlab.bench import recorded, with_bitsandbytes
 
-
-def setups_that_need_a_library(lesson):
-    return [s for s in shown_setups(lesson) if s.model == SMALL_MODEL and recorded.libraries_for(s)]
-
-
-NEEDY = [lesson for lesson in LESSONS if setups_that_need_a_library(lesson)]
+NEEDY = [lesson for lesson in LESSONS if (recorded.RECORDINGS / f"{lesson.stem}.json").exists()]
 
 
 @pytest.fixture
@@ -23,7 +18,8 @@ def without_the_libraries(monkeypatch):
 
 def test_the_lessons_setups_have_recordings_that_the_formulas_follow(without_the_libraries):
     assert [lesson.stem[:2] for lesson in NEEDY] == ["02", "04", "08"]
-    for report in sweep(setup for lesson in NEEDY for setup in setups_that_need_a_library(lesson)):
+    shown = [setup for lesson in NEEDY for setup in shown_setups(lesson) if setup.model == SMALL_MODEL]
+    for report in sweep(filter(recorded.libraries_for, shown)):
         assert report.source == "recorded" and "deepspeed 0." in report.warnings[0]
         assert estimate(report.setup).peak_bytes == pytest.approx(report.peak_bytes, rel=0.05)
 

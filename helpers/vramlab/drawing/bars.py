@@ -34,10 +34,12 @@ def bars(
     formula: Mapping[str, float] | None = None,
     between_steps: bool = False,
     note: str = "",
+    budget: float | None = None,
 ) -> Picture:
     """Each report's peak by part, or what it holds `between_steps`. `formula` marks predicted totals.
 
     Predictions for one card are drawn against its limit, with the allocator's slack and a verdict.
+    `budget` draws a limit of your own.
     """
     if not reports:
         raise SetupError("There is nothing to draw. Pass a dict of labels and reports.")
@@ -48,7 +50,8 @@ def bars(
     # Where the tensors alone overflow the card, there is no process whose overhead could be drawn.
     processes = [report.process_bytes if card and report.verdict != "oom" else None for report in reports.values()]
     ends = [process or total for process, total in zip(processes, totals, strict=True)]
-    longest = max(*ends, card.capacity_bytes if card else 0, *(formula or {}).values())
+    limit = card.capacity_bytes if card else budget or 0
+    longest = max(*ends, limit, *(formula or {}).values())
     unit, unit_name = unit_for(longest)
 
     source = f"{sources(reports.values())} {note}"
@@ -56,8 +59,8 @@ def bars(
         room_for(reports),
         1.9 if any(r.host_bytes for r in reports.values()) else 1.35,
     )
-    axes = new_axes(title, source, 0.3 + 0.5 * len(rows), left, right, above=0.5 if card else 0.3)
-    legend: list[Any] = _stack(axes, rows, unit, longest)
+    axes = new_axes(title, source, 0.3 + 0.5 * len(rows), left, right, above=0.5 if limit else 0.3)
+    legend: list[Any] = _stack(axes, rows, unit, longest, limit)
     remarks = []
     for row, (report, total, end) in enumerate(zip(reports.values(), totals, ends, strict=True)):
         remarks.append(_remarks(report, in_unit(total, unit), with_verdict=bool(card)))
@@ -66,7 +69,8 @@ def bars(
             axes.barh(row, (end - total) / unit, 0.62, left=total / unit, **HATCHED)
     if card:
         legend.append(Patch(label="overhead", **HATCHED))
-        _limit(axes, card.capacity_bytes / unit, f"{card.name}: {size(card.capacity_bytes)}", longest / unit)
+    if limit:
+        _limit(axes, limit / unit, f"{card or 'Budget'}: {size(limit)}", longest / unit)
     if formula:
         marked = [(formula[label] / unit, row - 0.31) for row, label in enumerate(reports) if label in formula]
         style: dict[str, Any] = {
@@ -81,12 +85,12 @@ def bars(
     axes.set(xlim=(0, 1.02 * longest / unit), ylim=(len(rows) - 0.45, -0.55))
     axes.set_xlabel(f"Memory {'held between steps' if between_steps else 'at the peak'}, per device ({unit_name})")
     axes.tick_params(axis="y", length=0)
-    legend_above(axes, legend, raised=0.2 * bool(card))
+    legend_above(axes, legend, raised=0.2 * bool(limit))
     described = (f"{label}: {', '.join(remark)}" for label, remark in zip(reports, remarks, strict=True))
     return finish(axes, f"{title}. Stacked bars. {'; '.join(described)}. {source}".replace("\n", ", ").strip())
 
 
-def _stack(axes: Axes, rows: list[dict[str, int]], unit: int, longest: float) -> list[Patch]:
+def _stack(axes: Axes, rows: list[dict[str, int]], unit: int, longest: float, limit: float) -> list[Patch]:
     """Draws the parts, with a number on each that is wide enough. Returns the legend's entries."""
     starts, legend = [0.0] * len(rows), []
     for part in PARTS:
@@ -96,10 +100,13 @@ def _stack(axes: Axes, rows: list[dict[str, int]], unit: int, longest: float) ->
             legend.append(Patch(color=COLOURS[part], label=part))
         for row, width in enumerate(widths):
             text = f"{width:,.0f}" if width >= 100 or unit == 2**20 else f"{width:.1f}"
-            if width * unit > longest * 0.018 * len(text):
+            start, end, room = starts[row], starts[row] + width, longest / unit * 0.018 * len(text)
+            if start < limit / unit < end and abs((start + end) / 2 - limit / unit) < room / 2:
+                # The limit's line would run through the number, which moves to the wider side of it.
+                start, end = max((start, limit / unit), (limit / unit, end), key=lambda side: side[1] - side[0])
+            if end - start > room:
                 ink = "white" if part in ("weights", "optimizer", "attention") else INK
-                patch = {"color": COLOURS[part], "pad": 0.5}  # so that the limit's line passes behind
-                axes.text(starts[row] + width / 2, row, text, ha="center", va="center", size=9, c=ink, bbox=patch)
+                axes.text((start + end) / 2, row, text, ha="center", va="center", size=9, c=ink)
             starts[row] += width
     return legend
 

@@ -22,6 +22,7 @@ def quiet_libraries() -> None:
 
     enable_progress_bars()  # the line above turned these off too
     warnings.filterwarnings("ignore", ".*version of torchao")  # Colab's is old, and no lesson uses it
+    logging.getLogger("DeepSpeed").disabled = True  # Trainer imports it, if it is installed, and it sets its own level
     for library in ("bitsandbytes", "huggingface_hub", "peft", "torchao"):
         logging.getLogger(library).setLevel(logging.ERROR)
 

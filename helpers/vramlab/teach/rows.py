@@ -6,9 +6,11 @@ from statistics import median
 import numpy as np
 from matplotlib.patches import Patch
 
-from ..drawing.style import COLOURS, FAINT, HATCHED, INK, Picture, finish, legend_above, new_axes
+from ..drawing.style import FAINT, HATCHED, INK, Picture, finish, legend_above, new_axes
 
 Batch = Sequence[Sequence[int]]  # its rows, each as the lengths of the texts in it
+
+_TEXT = "#999999"  # not a part's colour, which keeps its one meaning
 
 
 def spread(sets: Mapping[str, Sequence[int]], title: str, source: str) -> Picture:
@@ -42,11 +44,11 @@ def by_step(
     """One bar a step. `formula` may go on beyond the last bar, to steps that never finished."""
     axes = new_axes(title, f"Source: {source}.", 2.5, left=0.9, right=0.3, above=0.3 if formula else 0.1)
     steps, highest = range(1, len(values) + 1), max([*values, *formula])
-    axes.bar(steps, values, 0.75, color="#999999")
+    axes.bar(steps, values, 0.75, color=_TEXT)
     for step, value in enumerate(formula or values, start=1):
-        if value > 0.3 * highest:
+        if step > len(values) if formula else value > 0.3 * highest:
             label = f"{value:,.0f}" + f"\nstep {step}" * (not formula)
-            axes.annotate(label, (step, value), (0, 6), textcoords="offset points", ha="center", size=9)
+            axes.annotate(label, (step, value), (0, 8), textcoords="offset points", ha="center", size=9)
     if formula:
         legend_above(axes, axes.plot(range(1, len(formula) + 1), formula, "D", color=INK, label="formula"))
         axes.set_xticks(range(1, len(formula) + 1))
@@ -74,7 +76,7 @@ def layouts(ways: Mapping[str, Sequence[Batch]], title: str, source: str) -> Pic
         axes, y = frame.inset_axes((index / len(ways), 0, 1 / len(ways) - 0.03, 1)), 0.0
         for batch in batches:
             for row in batch:
-                axes.barh(y, row, 0.8, np.cumsum([0, *row[:-1]]), color=COLOURS["activations"], edgecolor="white")
+                axes.barh(y, row, 0.8, np.cumsum([0, *row[:-1]]), color=_TEXT, edgecolor="white")
                 axes.barh(y, max(map(sum, batch)) - sum(row), 0.8, sum(row), **HATCHED)
                 y += 1
             y += 0.7
@@ -82,6 +84,6 @@ def layouts(ways: Mapping[str, Sequence[Batch]], title: str, source: str) -> Pic
         axes.set_title(heading, size=10.5, parse_math=False)
         axes.spines[["top", "right"]].set_visible(False)
         axes.tick_params(labelsize=9.5)
-    entries = [Patch(color=COLOURS["activations"], label="a text"), Patch(label="padding", **HATCHED)]
+    entries = [Patch(color=_TEXT, label="a text"), Patch(label="padding", **HATCHED)]
     legend_above(frame, entries, raised=0.28)
     return finish(frame, f"{title}. {'; '.join(headings)}. Source: {source}.")

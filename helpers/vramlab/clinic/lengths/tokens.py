@@ -5,7 +5,16 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from ...catalog import SMALL_MODEL, download_error, hub_id, local_config, model_config, model_label, model_names
+from ...catalog import (
+    SMALL_MODEL,
+    download_error,
+    hub_id,
+    is_only_a_shape,
+    local_config,
+    model_config,
+    model_label,
+    model_names,
+)
 from ...errors import DownloadError
 from ...stick import use_stick
 from .rows import BadRow, Example, Message
@@ -21,6 +30,8 @@ class TokenCounter:
         caution = "Another tokenizer gives other counts, above all for text that is not English"
         if model is None:
             self.notes.append(f"These are the small model's tokenizer and chat template. {caution}: name yours.")
+        elif is_only_a_shape(model):
+            self.notes.append(f"{model} has no files, so the small model's tokenizer stands in for its own. {caution}.")
         elif (source := _source(model)) != SMALL_MODEL:
             try:
                 self.model, self._tokenizer = source, _load(source)
