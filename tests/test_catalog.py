@@ -5,6 +5,8 @@ import pytest
 
 from vramlab import DownloadError, Setup, SetupError, Unsupported, estimate, find_gpu, gpu_names, model_shape
 from vramlab._files import DATA
+from vramlab.clinic.doctor.model_names import size_of
+from vramlab.clinic.doctor.models import _shipped
 
 MODELS = json.loads((DATA / "models.json").read_text())
 
@@ -88,3 +90,9 @@ def test_a_failed_download_names_the_ways_out(monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     with pytest.raises(DownloadError, match=r"(?s)no route.*local folder.*HF_ENDPOINT"):
         estimate(Setup(model="someone/some-model"))
+
+
+def test_every_shipped_shape_has_about_the_parameters_in_its_name():
+    assert len(_shipped()) == len(list((DATA / "shapes").glob("*/config.json"))) > 30
+    for model in _shipped():
+        assert model.shape.parameters == pytest.approx(size_of(model.name), rel=0.32), model.name

@@ -11,12 +11,10 @@ from types import SimpleNamespace
 import pytest
 
 from vramlab import GiB, Setup, SetupError, doctor, estimate
-from vramlab._files import DATA, NOTEBOOKS
+from vramlab._files import NOTEBOOKS
 from vramlab.cli import main
 from vramlab.clinic.doctor import cases
 from vramlab.clinic.doctor.findings import LESSONS
-from vramlab.clinic.doctor.model_names import size_of
-from vramlab.clinic.doctor.models import _shipped
 from vramlab.clinic.lengths import Lengths
 
 REPORTS = {
@@ -170,12 +168,6 @@ def test_a_stand_in_is_labelled(name, parameters, is_assumed):
     diagnosis = doctor(f"model_name_or_path: {name}\nfinetuning_type: full\npure_bf16: true")
     assert estimate(diagnosis.setup).trainable_parameters / 1e9 == pytest.approx(parameters, abs=0.01)
     assert ("model" in diagnosis.assumed) == ("Assumed: the shape of" in screen(diagnosis)) == is_assumed
-
-
-def test_every_shipped_shape_has_about_the_parameters_in_its_name():
-    assert len(_shipped()) == len(list((DATA / "shapes").glob("*/config.json"))) > 30
-    for model in _shipped():
-        assert model.shape.parameters == pytest.approx(size_of(model.name), rel=0.32), model.name
 
 
 def test_a_model_on_this_machine_is_read_from_its_own_config(config_file):
