@@ -7,10 +7,11 @@
 # train one row of text at a time, and at 2,048 tokens they still run out of memory. Twenty replies offer twenty
 # cures, and not one says what the other 26 GB are.
 #
-# We will find out by training a real model, small enough for a laptop, and counting every byte. Run each cell with
-# **Shift+Enter**. No GPU is needed; if you have one, the course uses it. Each lesson runs on its own and has a lab,
-# and there is a [glossary](../docs/glossary.md). The short way through, the **★ path**, is the ★ sections of lessons
-# 00, 01, 03, 05, 06, 07, 08 and 12.
+# We will find out by training a real model, small enough for a laptop, and counting every byte. We use PyTorch and
+# transformers. The two popular trainers, TRL and LLaMA-Factory, are built on those, so what we find holds for them
+# too. Run each cell with **Shift+Enter**. No GPU is needed; if you have one, the course uses it. Each lesson runs on
+# its own and has a lab, and there is a [glossary](../docs/glossary.md). The short way through, the **★ path**, is the
+# ★ sections of lessons 00, 01, 03, 05, 06, 07, 08 and 12.
 
 # %%
 import torch
@@ -41,8 +42,8 @@ print(f"= {weights / 10**6:.0f} MB = {weights / 2**20:.0f} MiB")
 # Those are two names for one amount. MB and GB count in thousands; **MiB** and **GiB** count in 1,024s, so a GiB is
 # 7% more than a GB. PyTorch's error messages use GiB, and so does this course.
 #
-# Now we train this model on one row of 256 **tokens** (pieces of words; this is about a page). Move the slider to
-# your guess before you go on. A wrong guess teaches you more than no guess.
+# Now we train this model on one **row**, one example from a data set, of 256 **tokens** (pieces of words; this is
+# about a page). Move the slider to your guess before you go on. A wrong guess teaches you more than no guess.
 
 # %%
 guess = Guess("At its fullest, how much memory does one training step take?", 500, 5000, "MiB", step=50)
@@ -54,9 +55,9 @@ guess
 # A training **step** has three phases. We will run them one at a time, in plain PyTorch that you can copy into your
 # own script.
 #
-# **1. The forward pass** runs the tokens through the model's layers and ends in the **loss**, one number that says
-# how badly the model predicted each next token. On the way, PyTorch puts aside every intermediate result that it will
-# need later. A hook lets us watch it do so.
+# **1. The forward pass** runs the tokens through the model's **layers**, 30 equal stages one after the other, and
+# ends in the **loss**, one number that says how badly the model predicted each next token. On the way, PyTorch puts
+# aside every intermediate result that it will need later. A hook lets us watch it do so.
 
 # %%
 tokens = torch.randint(model.config.vocab_size, (1, 256), device=device)  # any text takes the same bytes
@@ -104,7 +105,7 @@ del model, optimizer, loss, p  # make room for what follows
 # is alive at any one moment.
 #
 # The course has an instrument for that. A `Setup` describes a step. `measure` runs it, for real, and watches every
-# tensor come and go.
+# tensor come and go; `sweep` does that for several.
 
 # %%
 small = Setup(model=MODEL, gpu=this_gpu(), method="full", optimizer="adamw_fused", seq_len=256)
@@ -120,8 +121,8 @@ timelines({"full": full}, f"Training takes {full.peak_bytes / weights:.1f} times
 # backward pass, while gradients grow in their place.
 #
 # The pink spike between the two passes is the **logits**. The model's last matrix, its **head**, gives every token a
-# score for each entry in the **vocabulary**, the list of all 49,152 tokens that could come next. The loss holds three
-# tensors of that size at once.
+# number for each entry in the **vocabulary**, the list of all 49,152 tokens that could come next. The loss holds
+# three tensors of that size at once.
 #
 # (The spike at the end of the backward pass is a quirk of small models. This one uses a single matrix both as its
 # head and as its **embedding**, the table that turns tokens into vectors, so two gradients and their sum exist for a
@@ -129,7 +130,7 @@ timelines({"full": full}, f"Training takes {full.peak_bytes / weights:.1f} times
 #
 # The bands' colours mean the same in every figure of the course.
 #
-# ### Two ways to take less
+# ### ★ Two ways to take less
 #
 # You will meet both in almost every fine-tuning script.
 #
@@ -195,8 +196,9 @@ curves({"LoRA, 64 tokens a row": runs}, "batch_size", title, formulas={"LoRA, 64
 #
 # ## ★ Scale up
 #
-# The same arithmetic works for any size, and needs only the model's shape. `estimate` is that formula with the small
-# terms put back. Before we trust it, let's hold it against the three steps that we measured.
+# A peak is a fixed cost plus a cost for every token, and both follow from the model's shape. `estimate` works them
+# out, small terms and all, for a model of any size. Before we trust it, let's hold it against the three steps that we
+# measured.
 
 # %%
 for name, run in {"full": full, "LoRA": with_lora, "LoRA and checkpointing": with_both}.items():
@@ -205,7 +207,8 @@ for name, run in {"full": full, "LoRA": with_lora, "LoRA and checkpointing": wit
 
 # %% [markdown]
 # Now the forum's problem: Llama-2-7B on an A100 with 40 GB. Large models usually load in **bf16**, at 2 bytes a
-# number (lesson 01 says what that costs).
+# number (lesson 01 says what that costs). Unless told otherwise, a `Setup` is LoRA with adapters on every matrix, in
+# fp32, on one row of 512 tokens.
 #
 # On a GPU there is also **overhead**, hatched in the figure: the memory of CUDA, NVIDIA's software, and gaps between
 # tensors that PyTorch cannot reuse. It varies from run to run, so a prediction close to the limit is called
@@ -223,8 +226,11 @@ big = {name: estimate(setup) for name, setup in presets.items()}
 bars(big, "Llama-2-7B in bf16, one row of 2,048 tokens: the weights are only the start")
 
 # %% [markdown]
+# A bar shows only the moment of the peak, and by then full fine-tuning has used up its activations. The number beside
+# a bar counts the tensors, without the overhead.
+#
 # The small model misleads in one way. Its vocabulary is huge for its width, so logits took a large share there and a
-# sliver here. At 7B without checkpointing, the orange is what grows.
+# sliver here. At 7B, under LoRA without checkpointing, the orange is what grows.
 #
 # Your turn. Start from "LoRA, checkpointing", and raise the batch size (the rows that go through together) until the
 # run is tight. Which band grew most? Back at batch 1, which cards take Qwen2.5-32B?
@@ -248,7 +254,8 @@ advice(
 advice(
     "Batch size 1 always fits.",
     long_row.verdict == "fits",
-    f"One row of 4,096 tokens under LoRA takes {size(long_row.peak_bytes)} (estimated), on a card with "
+    f"Llama-2-7B with LoRA on every matrix and no checkpointing takes {size(long_row.peak_bytes)} for one row of "
+    "4,096 tokens (estimated), on a card with "
     f"{seven.card.capacity_bytes / GiB:.1f} GiB. Memory follows tokens, not rows.",
 )
 
@@ -257,8 +264,6 @@ advice(
 # have fitted with room to spare. So some setting was not what they believed. Lessons 01 and 05 track it down.
 #
 # ## In your own run
-#
-# Most people train with transformers' `Trainer`, or with one of two libraries built on it: TRL and LLaMA-Factory.
 #
 # | | transformers (`TrainingArguments`) | TRL (`SFTConfig`) | LLaMA-Factory |
 # |---|---|---|---|

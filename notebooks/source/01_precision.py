@@ -90,6 +90,13 @@ bars(short, "Loading in 16 bits halves the weights; autocast alone adds a copy o
 # 16-bit model. A layer's two **norms**, which rescale its numbers, work in fp32 for accuracy. And peft, the library
 # that adds LoRA, keeps adapters in fp32, so each adapter saves an fp32 copy of its input unless autocast overrules
 # it.
+#
+# | A layer keeps, for each token | Numbers | Bytes each |
+# |---|---|---|
+# | The norms' inputs | 2 × hidden | 4 |
+# | The results of its matrix products | 2 × hidden + 3 × MLP | 2, unless all is fp32 |
+# | The adapters' inputs, when all is fp32 and they can share | 2 × hidden + MLP | 4 |
+# | The adapters' inputs otherwise, a copy each | 6 × hidden + MLP | 2 with autocast, 4 without |
 
 # %%
 shape, adapters = model_shape(MODEL, layers=4), short["fp32"].trainable_parameters
@@ -175,9 +182,9 @@ del model, loaded_in_half
 #
 # ## ★ Scale up
 #
-# The small model flattered neither switch, since its outsized logits ignore both. At 7B the weights dominate. Here is
-# the forum's run, as its owner imagined it and as it may have been: before version 5, transformers loaded every model
-# in fp32 unless told otherwise.
+# Now 7B, where the weights are nearly everything. Here is the forum's run, as its owner imagined it and as it may
+# have been: before version 5, transformers loaded every model in fp32 unless told otherwise. (From here on we give
+# this run adapters on only two matrices a layer, which was the usual choice, so it is smaller than in lesson 00.)
 
 # %%
 forum = Setup(
@@ -215,7 +222,8 @@ plain, mixed = short["fp32"].parts["weights"], short["fp32 + autocast"].parts["w
 advice(
     "bf16=True makes the model 16-bit.",
     mixed < plain,
-    f"The small model's weights took {size(plain)} without autocast and {size(mixed)} with it (measured).",
+    f"The weights of four layers of the small model took {size(plain)} without autocast and {size(mixed)} with it "
+    "(measured). That is the plain Trainer: DeepSpeed and LLaMA-Factory cast the model themselves.",
 )
 long_ratio = long["fp32 + autocast"].peak_bytes / long["fp32"].peak_bytes
 full_ratio = big["Full, fp32 + autocast"].peak_bytes / big["Full, fp32"].peak_bytes

@@ -4,7 +4,8 @@
 # *About 30 minutes.*
 #
 # Someone wants to fine-tune a 32B Qwen model on one 80 GB card. They are told that training it in full takes 256 GB,
-# so they fall back on LoRA, and that is tight too. A reply has a cure for both: "switch to an 8-bit optimizer".
+# so they fall back on LoRA, and that nearly fills the card too. A reply has a cure for both: "switch to an 8-bit
+# optimizer".
 
 # %%
 import torch
@@ -182,8 +183,8 @@ bars(big, "Llama-2-7B: the optimizer decides a full fine-tune, and does not matt
 # %% [markdown]
 # Under LoRA only the adapters have a state, and you cannot see it.
 #
-# Start from "Full, 8-bit AdamW" and choose Llama-3-8B. Does it still fit? Then find any optimizer and dtype with
-# which Qwen2.5-32B trains in full on one card.
+# Start from "Full, 8-bit AdamW" and choose Llama-3-8B. Does it still fit? Then choose Qwen2.5-32B. With which
+# optimizer, dtype and card does training it in full even come close?
 
 # %%
 Explorer(presets, ["optimizer", "method", "dtype", "autocast", "seq_len"])
@@ -209,7 +210,7 @@ advice(
     "A smaller optimizer rescues a LoRA run.",
     freed > 0.05 * with_adam.peak_bytes,
     f"At 32B, with LoRA's usual small adapters, 8-bit AdamW frees {size(freed)} of {size(with_adam.peak_bytes)} "
-    f"(estimated). It is a cure for full fine-tuning, where it saved {1 - ratio:.0%} ({full['8-bit AdamW'].source}).",
+    f"(estimated). It is a cure for full fine-tuning, where it saved the small model {1 - ratio:.0%} ({full['8-bit AdamW'].source}).",
 )
 
 # %% [markdown]

@@ -209,17 +209,28 @@ advice(
     by_alpha[1] < by_alpha[256],
     f"With alpha 1 and with alpha 256, the small model had {by_alpha[1]:,} bytes of parameters (measured). It is one multiplier.",
 )
-advice(
-    "Put LoRA only on q and v to save memory.",
-    "depends",
-    f"On checkpointing. Without it, that saved {1 - q_and_v.peak_bytes / by_rank[8].peak_bytes:.0%} in the small model (measured). "
-    f"With it, at 32B and rank 8, it saves {1 - rank_8 / all_targets:.0%} (estimated).",
-)
 
 # %%
 seven = Setup(model="Llama-2-7B", gpu="A100-80GB", seq_len=2048, autocast="bf16", optimizer="adamw_fused")
 
 
+def saved_by_q_and_v(checkpointing):
+    setup = seven.replace(dtype="bf16", checkpointing=checkpointing)
+    return (
+        1
+        - estimate(setup.replace(lora_targets=["q_proj", "v_proj"])).peak_bytes / estimate(setup).peak_bytes
+    )
+
+
+advice(
+    "Put LoRA only on q and v to save memory.",
+    "depends",
+    f"On checkpointing. For 7B at 2,048 tokens and rank 8, it saves {saved_by_q_and_v(False):.0%} without "
+    f"checkpointing and {saved_by_q_and_v(True):.0%} with it (estimated).",
+)
+
+
+# %%
 def share_of_full(checkpointing):
     setup = seven.replace(checkpointing=checkpointing)
     return (

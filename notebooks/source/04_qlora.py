@@ -3,9 +3,9 @@
 #
 # *About 30 minutes.*
 #
-# The 32B model of lesson 03 fills an 80 GB card with its frozen weights alone. Its owner's script is called
-# `train_qlora.sh`, so they believe that those weights are already compressed. Someone else, whose LoRA run takes ten
-# hours an **epoch** (one pass over the data), asks whether QLoRA would make it faster.
+# The 32B model of lesson 03 fills three quarters of an 80 GB card with its frozen weights alone. Its owner's script
+# is called `train_qlora.sh`, so they believe that those weights are already compressed. Someone else, whose LoRA run
+# takes ten hours an **epoch** (one pass over the data), asks whether QLoRA would make it faster.
 
 # %%
 import torch
@@ -47,7 +47,28 @@ guess
 # English. (The text is model-written, for this course.)
 
 # %%
-tokens = AutoTokenizer.from_pretrained(MODEL)("\n\n".join(passages()), return_tensors="pt").input_ids
+tokenizer = AutoTokenizer.from_pretrained(MODEL)
+tokens = tokenizer("\n\n".join(passages()), return_tensors="pt").input_ids.to(device)
+
+
+def bits_of(model):
+    """Bits a weight in the layers' seven matrices, whose names end in _proj. The file holds 16."""
+    stored = sum(tensor.nbytes for name, tensor in model.state_dict().items() if "_proj" in name)
+    weights = sum(m.in_features * m.out_features for name, m in model.named_modules() if "_proj" in name)
+    return min(16, 8 * stored / weights)
+
+
+@torch.no_grad()
+def loss_of(model):
+    return model(tokens, labels=tokens).loss.item()
+
+
+# %%
+def load(quantization):
+    # In fp32, so that rounding is the only difference. (On a GPU, int8 rounds the inputs too.)
+    return AutoModelForCausalLM.from_pretrained(
+        MODEL, dtype=torch.float32, quantization_config=quantization, device_map=device
+    ).train()  # in evaluation mode, some CPUs would repack the 4-bit weights
 
 
 def bits_and_loss():
@@ -58,18 +79,8 @@ def bits_and_loss():
         "NF4": BitsAndBytesConfig(**nf4),
         "NF4, double": BitsAndBytesConfig(**nf4, bnb_4bit_use_double_quant=True),
     }
-    results = {}
-    for name, quantization in ways.items():
-        # In fp32, so that rounding is the only difference. (On a GPU, int8 rounds the inputs too.)
-        model = AutoModelForCausalLM.from_pretrained(
-            MODEL, dtype=torch.float32, quantization_config=quantization, device_map=device
-        )
-        stored = sum(tensor.nbytes for key, tensor in model.state_dict().items() if "_proj" in key)
-        weights = sum(m.in_features * m.out_features for key, m in model.named_modules() if "_proj" in key)
-        with torch.no_grad():  # .train(), because on some CPUs .eval() would repack the 4-bit weights
-            loss = model.train()(tokens.to(device), labels=tokens.to(device)).loss.item()
-        results[name] = (8 * stored / weights if quantization else 16, loss)  # the file holds bf16
-    return results
+    models = ((name, load(quantization)) for name, quantization in ways.items())
+    return {name: (bits_of(model), loss_of(model)) for name, model in models}
 
 
 results, source = with_bitsandbytes(bits_and_loss)  # a recording, where that library is missing
@@ -233,7 +244,7 @@ def saved_by_int8(setup):
 
 seven = Setup(model="Llama-2-7B", gpu="RTX 4090", dtype="bf16", checkpointing=True)
 advice(
-    "8-bit saves 30%.",
+    "Loading the weights in 8 bits saves 30% of the memory.",
     "depends",
     f"On the weights' share of the peak. For 7B it saves {saved_by_int8(seven):.0%} at 512 tokens with checkpointing, "
     f"and {saved_by_int8(seven.replace(seq_len=4096, checkpointing=False)):.0%} at 4,096 without (estimated).",
@@ -286,7 +297,7 @@ advice(
 # In LLaMA-Factory, `quantization_bit: 4` gives NF4 with double quantization. Its other quantization settings do
 # nothing without that one.
 #
-# To see that it took effect, weigh the model. A 7B model should come to 3.5 to 5.5 GiB, not 13 or more.
+# To see that it took effect, weigh the model. A 7B model should come to 3.5 to 7.5 GiB, not 13 or more.
 #
 # ```python
 # print(sum(type(m).__name__ == "Linear4bit" for m in model.modules()), "4-bit layers")

@@ -81,8 +81,8 @@ bars(
 )
 
 # %% [markdown]
-# About twice, and partly by accident. The dark red band, the scores, does quadruple each time, but it starts small.
-# The weights do not grow at all. Here the two nearly cancel.
+# About twice, and partly by accident. The dark red band, "attention", is the scores. It does quadruple each time, but
+# it starts small. The weights do not grow at all. Here the two nearly cancel.
 #
 # ## Explain
 #
@@ -210,7 +210,7 @@ Explorer(presets, ["seq_len", "batch_size", "attention", "dtype", "checkpointing
 # ## ★ Check the advice
 #
 # Two more cures come up. A **sliding window**, as in Mistral-7B, lets a token see only the last 4,096 before it. And
-# **chunking** cuts a long text into shorter rows.
+# a long text can be split into shorter rows.
 
 
 # %%
@@ -224,7 +224,7 @@ steep = peak(worst, seq_len=16384) / peak(worst, seq_len=8192)
 advice(
     "Twice the length takes twice (or four times) the memory.",
     "depends",
-    f"On which term rules. Doubling took {factor:.1f} times in the small model (measured). At 7B it takes {mild:.1f} times with SDPA and "
+    f"On whether the weights, the activations or attention's scores are largest. Doubling took {factor:.1f} times in the small model (measured). At 7B it takes {mild:.1f} times with SDPA and "
     f"checkpointing, from 2,048 tokens, and {steep:.1f} times with neither, from 8,192 (estimated).",
 )
 advice(
@@ -248,9 +248,9 @@ whole, one_by_one, together = (
     peak(seven, seq_len=1024, batch_size=4),
 )
 advice(
-    "Cut long texts into chunks.",
+    "Split long texts into chunks to save memory.",
     "depends",
-    f"On the batch. At 7B, one row of 4,096 tokens takes {size(whole)}. Its four chunks take {size(one_by_one)} one at a time, and "
+    f"On whether the chunks share a batch. At 7B, with LoRA on q and v, one row of 4,096 tokens takes {size(whole)}. Its four chunks take {size(one_by_one)} one at a time, and "
     f"{size(together)} as one batch (estimated, SDPA). Either way the model no longer sees across the cuts.",
 )
 

@@ -69,8 +69,8 @@ print("Same result:", torch.allclose(eager_attention(q, k, v), result, atol=1e-4
 #
 # | Kernel | Stores the scores? | Runs on |
 # |---|---|---|
-# | flash | no | GPUs from the A100 and RTX 30 series on, in 16 bits, with no padding mask; the CPU has its own |
-# | memory-efficient, cuDNN | no | the first also on a T4 or V100, in fp32, and with a mask |
+# | flash | no | GPUs from the A100 and RTX 30 series on, in 16 bits, when all rows are equally long; the CPU has its own |
+# | memory-efficient, and NVIDIA's own cuDNN | no | the first also on a T4 or V100, in fp32, and with rows of unequal length |
 # | math | **yes**, in fp32 | anything: it is what SDPA falls back to, in silence |
 #
 # Let's measure whole steps with eager attention, the math kernel and a fused one. Each report names the kernel that
@@ -227,15 +227,15 @@ bars(big, "Qwen2.5-7B: SDPA already has the saving, and on long rows it is decis
 
 # %% [markdown]
 # The post does not name its LoRA targets; we took q and v. Whichever they are, the second and third bars are the
-# same. transformers uses SDPA by default, so the forum's run very likely *had* a flash kernel all along. (It also
+# same. transformers uses SDPA by default, so the forum's run very likely *had* a fused kernel all along. (It also
 # reports only 60% of the card in use, well below these bars. Lesson 09 follows up that clue.)
 #
 # On the long row even checkpointing cannot hide the scores: one layer's worth is too much.
 #
 # With checkpointing on, find the length at which eager and SDPA part ways. Then switch checkpointing off, choose SDPA
 # and tick "Padded rows": rows of unequal length need a mask, a square that every layer keeps. `flash_attention_2`,
-# the `flash-attn` package, needs none. (On a T4 or V100 the widget assumes that grouped keys are copied out. Choose
-# `sdpa_math` to see what a plain script gets there.)
+# the `flash-attn` package, needs none. (On a T4 or V100 a plain script often gets the math kernel. Choose `sdpa_math`
+# to see that.)
 
 # %%
 Explorer(presets, ["attention", "dtype", "seq_len", "batch_size", "checkpointing", "padded"])
@@ -244,7 +244,7 @@ Explorer(presets, ["attention", "dtype", "seq_len", "batch_size", "checkpointing
 # ## ★ Check the advice
 #
 # For the claim about speed we count FLOPs, multiplications and additions. In the forward pass a token costs 2 for
-# each weight that it meets, and in every layer attention adds 4 × hidden size for each token that it looks at.
+# each weight that it meets, and in every layer attention adds 4 × the model's width for each token that it looks at.
 
 # %%
 qwen = model_shape("Qwen2.5-7B")
@@ -290,7 +290,7 @@ older = estimate(
 advice(
     "flash_attn: auto means flash attention.",
     "depends",
-    f"On the card. LLaMA-Factory's auto leaves the choice to transformers, which picks SDPA: a flash kernel on an A6000, but "
+    f"On the card. LLaMA-Factory's auto leaves the choice to transformers, which picks SDPA: a fused kernel on an A6000, but "
     f"for Qwen2.5-7B on a V100 the math kernel, with {size(older.largest['attention'])} of scores at 4,096 tokens (estimated).",
 )
 

@@ -81,7 +81,7 @@ guess.reveal(100 * flops / plain_flops)
 #
 # ### ★ A chunked loss
 #
-# With the activations gone, what is left? Mostly the logits: a score for every word of the vocabulary, for every
+# With the activations gone, what is left? Mostly the logits: a number for every entry of the vocabulary, for every
 # token, three times over. But the loss is only a mean over the tokens, so it never needs them all at once. Here it
 # is, made 16 tokens at a time:
 
@@ -103,7 +103,8 @@ with torch.no_grad():
 # backward pass after all. It is the idea behind the losses of the Liger and Unsloth libraries, and TRL's default from
 # version 1.7.
 #
-# Now whole steps, on 20 layers and one row of 1,024 tokens, with chunks of 256. (A library may choose larger ones, and save less.)
+# Now whole steps, on 20 layers and one row of 1,024 tokens, with chunks of 256. (A library may choose larger ones,
+# and save less.)
 
 # %%
 small = Setup(model=MODEL, gpu=this_gpu(), layers=20, seq_len=1024)
@@ -145,7 +146,7 @@ splits = {
     "1 row alone": short,
 }
 split = dict(zip(splits, sweep(splits.values()), strict=True))
-bars(split, "Memory follows the micro-batch; the number of them does not matter")
+bars(split, "Under LoRA, memory follows the micro-batch, and not how many there are")
 
 # %% [markdown]
 # The first three bars train the same thing. The last three take the same memory, near enough. So accumulation saves
@@ -288,7 +289,7 @@ advice(
 advice(
     "Change use_reentrant to save memory.",
     abs(older / newer - 1) > 0.1,
-    f"The small model's step took {older / MiB:.0f} and {newer / MiB:.0f} MiB with the two kinds (measured). That argument is about getting your "
+    f"The small model's step took {older / MiB:.0f} and {newer / MiB:.0f} MiB with True and False (measured). That argument chooses between two kinds of checkpointing, and is about getting your "
     "gradients: leave it False.",
 )
 

@@ -194,8 +194,8 @@ print(f"LoRA with ZeRO-2 on one device: {with_zero.peak_bytes / MiB:.0f} MiB ({w
 # %% [markdown]
 # ## ★ Scale up
 #
-# In a 7B model the largest tensor is a few percent of the whole, so the working copies shrink and the stages
-# separate.
+# In a 7B model the largest tensor is a few percent of the whole, so the working copies shrink, and with more GPUs the
+# stages separate.
 
 # %%
 seven = Setup(
@@ -219,6 +219,8 @@ curves(
 )
 
 # %% [markdown]
+# Stage 1 is left with all the weights and gradients, stage 2 with all the weights, and stage 3 with neither.
+#
 # Now the third poster's recipe, beside the things that would really have helped.
 
 # %%
@@ -269,7 +271,7 @@ advice(
     "ZeRO-2 helps LoRA on one GPU.",
     with_zero.peak_bytes < without.peak_bytes,
     f"The small model took {without.peak_bytes / MiB:.0f} MiB without it and {with_zero.peak_bytes / MiB:.0f} MiB with it ({with_zero.source}). "
-    "It divides a small thing by one.",
+    "ZeRO-2 shares gradients and optimizer state among GPUs. LoRA has little of either, and there is one GPU.",
 )
 offloaded = big["+ ZeRO-3, offload all"]
 fetch_seconds = 2 * big["LoRA, 1 GPU"].parts["weights"] / (recipe.card.pcie_gb_per_s * 10**9)
@@ -281,8 +283,8 @@ advice(
 )
 
 # %% [markdown]
-# The first poster's run would fit at that length. But they allowed rows of 100,000 tokens, and each row must fit on
-# one card. Lesson 10 takes that up.
+# With a fused attention kernel, the first poster's run would fit at that length. But they allowed rows of 100,000
+# tokens, and each row must fit on one card. Lesson 10 takes that up.
 #
 # ## In your own run
 #

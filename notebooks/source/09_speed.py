@@ -3,7 +3,7 @@
 #
 # *About 30 minutes.*
 #
-# Two cases are still open, and both are about time. One LoRA step of Qwen2.5-7B takes three seconds on an A6000, and
+# Two of our cases are about time. One LoRA step of Qwen2.5-7B takes three seconds on an A6000, and
 # the forum says that it should take one. An epoch of Llama-3-8B takes ten hours on an RTX 3090, and the forum
 # cannot agree whether that is normal.
 #
@@ -98,9 +98,9 @@ print(
 guess.reveal(100 * step_flops / step_seconds / best_rate)
 
 # %% [markdown]
-# The time that the step would take at the best rate is its **floor**. No setting gets under it. On a CPU the step
-# comes fairly near; on a GPU a model this small stays far off, because the card finishes each operation before Python
-# can hand it the next.
+# The time that the step would take at the best rate is its **floor**. At this dtype, no tuning gets under it. On a
+# CPU the step comes fairly near; on a GPU a model this small stays far off, because the card finishes each operation
+# before Python can hand it the next.
 #
 # ### Where does the time go?
 #
@@ -189,21 +189,21 @@ panels(
 #
 # How many FLOPs should a step have? Going forward, a token meets each weight once, in one multiplication and one
 # addition: **2 FLOPs a weight**. Going backward, it takes 2 more to pass the gradient on, and 2 more for each weight
-# that is trained. Attention adds lesson 06's term, three times over.
+# that is trained. So a frozen weight costs 4 and an adapter's 6. Attention adds lesson 06's term, three times over.
 
 
 # %%
-def flops_a_token(shape, trained, length):
+def flops_a_token(shape, adapters, length):
     in_products = (
         shape.layers * shape.layer_parameters + shape.vocab * shape.hidden
     )  # the embedding is a look-up
-    return 4 * in_products + 2 * trained + 3 * 4 * shape.layers * shape.hidden * length
+    return 4 * in_products + 6 * adapters + 3 * 4 * shape.layers * shape.hidden * length
 
 
 adapters = sum(p.numel() for p in model.parameters() if p.requires_grad)
 for length in (32, 128):
     counted = flops_of(lambda: step(row[:, :length])) / length  # noqa: B023
-    predicted = flops_a_token(model_shape(MODEL), 3 * adapters, length)  # an adapter takes all three passes
+    predicted = flops_a_token(model_shape(MODEL), adapters, length)
     print(
         f"{length:3} tokens: {counted / 1e6:.0f} million FLOPs a token (measured), formula {predicted / 1e6:.0f} million"
     )
@@ -270,7 +270,7 @@ pace(readings, 3, "Qwen2.5-7B on an A6000: three seconds is slow, unless a setti
 # ### Ten hours an epoch
 #
 # This post has 50,000 rows, cut at 2,048 tokens, in batches of 2 with an accumulation of 8. Again the rows' real
-# length is missing, and it decides everything.
+# length is missing, and it decides everything. Ten hours over 3,125 updates is 11.5 seconds a step.
 
 # %%
 llama = Setup(
@@ -309,7 +309,7 @@ low, high = asked.step_seconds_range
 advice(
     "Four rows of 1,024 tokens at 7B should take 1 s on an A6000.",
     low <= 1 <= high,
-    f"The floor is {asked.floor_seconds:.2f} s, and a healthy run takes {low:.1f} to {high:.1f} s (estimated).",
+    f"At the card's top speed that LoRA step would take {asked.floor_seconds:.2f} s, and a healthy run takes {low:.1f} to {high:.1f} s (estimated).",
 )
 
 

@@ -250,12 +250,13 @@ curves(lines, "seq_len", title, limit=True, mark=max(sets["tool calls"]))
 # that tool call is enough.
 #
 # Or is it? The run had three epochs, so by 50% *every row had already passed once*. A row that is simply too long
-# would have killed the first epoch. The culprit must be a row between "safe" and "out of memory", which fits on one
-# day and not on another. Lesson 11 shows how that can be. Either way the cure is the same, and here is what it costs:
+# would have killed the first epoch. Unless the first evaluation fell at that point, the likeliest culprit is a row
+# between "safe" and "out of memory", which fits on one day and not on another. Lesson 11 shows how that can be.
+# Either way the cure is the same, and here is what it costs:
 
 # %%
 calls = sets["tool calls"]
-print("cutoff   rows cut   tokens lost   worst peak (estimated)")
+print("cutoff   rows cut   tokens lost   worst peak (estimated, fused kernel)")
 for cutoff in (100_000, 4096, 2048, 1024, 512):
     cut, lost = sum(n > cutoff for n in calls), sum(max(0, n - cutoff) for n in calls)
     report = estimate(forum.replace(seq_len=min(cutoff, max(calls))))
@@ -264,9 +265,9 @@ for cutoff in (100_000, 4096, 2048, 1024, 512):
     )
 
 # %% [markdown]
-# Cutting one row in 300 can nearly halve the peak. Cutting further buys little and loses much. Mind what a cut
-# removes, too: the *end* of the row, which is where the answer is. It is often better to drop the few long rows, or
-# to split them.
+# Cutting one row in 300 can nearly halve the peak. (With the math kernel, 4,096 is right at the edge.) Cutting
+# further buys little and loses much. Mind what a cut removes, too: the *end* of the row, which is where the answer
+# is. It is often better to drop the few long rows, or to split them.
 #
 # Start from "Fused kernel", and set the length to 2,048. What batch size is safe if every batch may hold a row that
 # long? What does the chunked loss make of it?
@@ -296,9 +297,10 @@ plain, dense = (padding_share(whole_set[name]) for name in ("As they come", "Pac
 advice(
     "Packing is free speed.",
     "depends",
-    f"On your padding. On a set of short instructions at batch 8 it leaves {(1 - plain) / (1 - dense):.0%} of the work; at batch 1 "
-    f"there is no padding to save. It is not free: there were {len(whole_set['Packed'])} updates an epoch in place of "
-    f"{len(whole_set['As they come'])}, and without boundaries the loss moved from {alone:.2f} to {leaky:.2f} (measured).",
+    f"On your padding. For a set of short instructions at batch 8, it removes {1 - (1 - plain) / (1 - dense):.0%} of "
+    "the work. At batch 1 it helps only if the rows are too short to keep the card busy. It is not free: an epoch had "
+    f"{len(whole_set['Packed'])} updates in place of {len(whole_set['As they come'])}. And unless their boundaries are "
+    f"marked, packed texts see each other and the loss is wrong: {leaky:.2f}, not {alone:.2f} (measured).",
 )
 
 # %% [markdown]

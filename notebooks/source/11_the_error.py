@@ -3,9 +3,9 @@
 #
 # *About 30 minutes.*
 #
-# The run on two V100s died on a row that it had already trained on once. Its error said that gigabytes were "reserved
-# but unallocated", which sounds as if they were free. Its owner added `max_split_size_mb:128`, because a post
-# explained that it cuts large tensors into pieces that fit.
+# The run on two V100s seems to have died on a row that it had already trained on once. How can the same row fit one
+# time and not the next? Its owner added `max_split_size_mb:128`, because a post explained that it cuts large tensors
+# into pieces that fit.
 
 # %%
 import io
@@ -54,8 +54,9 @@ guess
 # ## Measure
 #
 # `trace_steps` trains for real, and writes down every request for memory. A CPU has no such allocator, so `replay`
-# plays those requests through a **model** of it: PyTorch's rules, rewritten in a few pages of Python. You can read
-# them with `Allocator??`. On a GPU, the real counter is printed beside the model's.
+# plays those requests through a model of it: PyTorch's rules, rewritten in a few pages of Python. You can read them
+# with `Allocator??`. Whatever comes from there is labelled **modelled**. On a GPU, the real counter is printed beside
+# it.
 
 # %%
 small = Setup(model=MODEL, gpu=this_gpu(), layers=8, checkpointing=True)
@@ -78,7 +79,8 @@ segments(
 # did not fit the segments made for shorter rows, so the allocator took new ones and kept the old. This is why
 # `nvidia-smi` climbs and never falls. It is not a leak, and on a roomy card it does no harm.
 #
-# Should you believe a model? Here it is against a run that someone published from a real T4. Nothing in it is fitted.
+# Should you believe a modelled number? Here it is against a run that someone published from a real T4. Nothing in it
+# is fitted.
 
 # %%
 published = published_runs()["fitcheck-tinyllama-1.1b-chat-v1.0-lora-eager-b2-s1024"]
@@ -108,17 +110,19 @@ print(f"allocated {size(card.allocated)}, reserved {size(card.reserved)}")
 print("Room for 140 MiB again?", card.take(140 * MiB, "logits") is not None)
 
 # %% [markdown]
-# The card has 228 MiB unused, and no room for 140: there are 128 in the hole and 100 outside it, and the little tensor
-# pins the segment so that it cannot be handed back. That is **fragmentation**. PyTorch has two settings against it.
+# The card has 228 MiB unused, and no room for 140: there are 128 in the hole and 100 outside it, and the little
+# tensor pins the segment so that it cannot be handed back. That is **fragmentation**. PyTorch has two settings
+# against it.
 #
-# - **`max_split_size_mb:N`** forbids cutting up *cached blocks* of N MiB or more. With N = 128, the little tensor would have got a
-#   segment of its own. No tensor is ever cut up.
+# - **`max_split_size_mb:N`** forbids cutting up *cached blocks* of N MiB or more. With N = 128, the little tensor
+#   would have got a segment of its own. No tensor is ever cut up.
 # - **`expandable_segments:True`** uses one segment that grows and shrinks in pages of 20 MiB. An empty page can be
 #   handed back even from the middle.
 #
 # ### An error of your own
 #
-# Let's run out of memory on purpose, under lesson 10's cap. On a GPU this is PyTorch's real message. It will say that most of the card is free; our limit is the number before "allowed".
+# Let's run out of memory on purpose, under lesson 10's cap. On a GPU this is PyTorch's real message. It will say that
+# most of the card is free; our limit is the number before "allowed".
 
 # %%
 base = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32, num_hidden_layers=2)
@@ -141,7 +145,8 @@ try_step(rows_at_once=4)
 
 # %% [markdown]
 # "Tried to allocate" is a fingerprint. It is the size of one tensor, rounded up to the segment that it would need,
-# and a step has only a few kinds of large tensor. Let's list them.
+# and a step has only a few kinds of large tensor. Let's list them. (Every request under 10 MiB rounds up to 2 or 20,
+# so those two sizes identify nothing.)
 
 
 # %%
@@ -161,16 +166,22 @@ def suspects(shape, rows, length):
 suspects(model_shape(MODEL), rows=4, length=300)
 
 # %% [markdown]
-# It was the logits. (Small requests all round to 2 or 20 MiB, so those two sizes identify nothing.) Logits follow the
-# tokens in a micro-batch, and lesson 07 has a cure that keeps the gradients as they were. Find it before you read the
-# next cell.
+# It was the logits. They follow the tokens in a micro-batch, so lesson 07's accumulation will cure it, and keep the
+# gradients as they were. Would two rows at once be enough? Work it out, then try.
 
 # %%
 try_step(rows_at_once=1)
 
 # %% [markdown]
 # One caution: the tensor that failed is only the **last straw**. Had it been 20 MiB on a card full of activations,
-# shrinking it would have bought you one more layer. So read the message in this order:
+# shrinking it would have bought you one more layer. A real message has five numbers. With made-up ones, and less its
+# list of processes, it reads:
+#
+# > CUDA out of memory. **Tried** to allocate 1.50 GiB. GPU 0 has a total **capacity** of 23.64 GiB of which 0.90 GiB
+# > is **free**. Of the allocated memory 20.10 GiB is **allocated** by PyTorch, and 2.15 GiB is **reserved** by PyTorch
+# > **but unallocated**.
+#
+# That last number is the holes. Read them in this order:
 #
 # | If | Then | Go to |
 # |---|---|---|
@@ -181,7 +192,7 @@ try_step(rows_at_once=1)
 #
 # ## Scale up
 #
-# Small models hardly fragment, because their few large tensors leave their segments wholly empty. So here is a dry
+# The small model's holes were whole empty segments, which can be handed back. For holes that cannot, here is a dry
 # run of Llama-3-8B on a 24 GB card, less half a GiB for CUDA. It trains on one row of 4,096 tokens: once on its own,
 # and once after two shorter rows.
 
@@ -248,18 +259,18 @@ advice(
     "max_split_size_mb:128 cuts large tensors into pieces of 128 MB.",
     uncut <= 128 * MiB,
     f"With it, the largest block was still {size(uncut)}. It keeps large cached blocks whole, which can help: "
-    f"Llama-3-8B at 4,096 tokens needed {size(limited)} of room in place of {size(default)} (modelled).",
+    f"Llama-3-8B at 4,096 tokens needed {size(limited)} in place of {size(default)} (modelled).",
 )
 advice(
     "expandable_segments:True cures out of memory.",
     "depends",
-    f"On the holes, which are all that it can win. Llama-3-8B at 4,096 tokens needed {size(least_room(expandable_segments=True))} in place of "
+    f"On how much memory is reserved but unallocated, which is all that it can win. Llama-3-8B at 4,096 tokens needed {size(least_room(expandable_segments=True))} in place of "
     f"{size(default)} (modelled), and its tensors {size(later.peak_bytes)}.",
 )
 advice(
     "Call torch.cuda.empty_cache().",
     "depends",
-    f"On when. It frees no tensor, and the allocator does it anyway before it fails. Between steps it clears away old holes: "
+    f"On when. It frees no tensor, and only hands back unused memory, as PyTorch does anyway before it fails. Between steps it can prevent fragmentation: "
     f"Llama-3-8B at 4,096 tokens needed {size(least_room(empty_cache=True))} in place of {size(default)} (modelled). Each call costs time.",
 )
 
@@ -315,4 +326,4 @@ advice(
 #
 # **Lab:** [diagnose five messages](../labs/11_the_error_lab.ipynb)
 #
-# **Next:** [12 · The clinic](12_the_clinic.ipynb)
+# **Next:** [12 · The clinic: can you make it fit?](12_the_clinic.ipynb)

@@ -9,7 +9,6 @@
 
 # %%
 import json
-import logging
 import random
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -30,7 +29,6 @@ from vramlab.clinic.doctor import cases
 from vramlab.teach import Guess, PasteBox, bars, quiet_libraries
 
 quiet_libraries()
-logging.getLogger("DeepSpeed").disabled = True  # Trainer imports it, if it is installed
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 device = "cuda" if this_gpu() else "cpu"
 print("Measuring on:", this_gpu() or "CPU")
@@ -162,10 +160,16 @@ setup = climb("+ checkpointing", setup.replace(checkpointing=True))
 setup = climb("+ 4 rows × 4", setup.replace(batch_size=4, grad_accumulation=4))
 
 # %%
-bars(ladder, f"Four fixes, each aimed at the largest band, bring the run under {BUDGET / MiB:.0f} MiB")
+bars(
+    ladder,
+    f"Four fixes, each aimed at the largest band, bring the run under {BUDGET / MiB:.0f} MiB",
+    budget=BUDGET,
+)
 
 # %% [markdown]
-# Only the first fix changed what is trained. The other three give the same gradients.
+# Only the first fix changed what is trained. The other three give the same gradients. (Now that only four rows go
+# through at once, do we still need checkpointing? Predict it, then try
+# `sweep([setup.replace(checkpointing=False)])[0]`.)
 #
 # ### Why the order matters
 #
@@ -249,6 +253,7 @@ if device == "cuda":
 
 watch = Watch(steps=12)
 result = Trainer(model, arguments, data_collator=pad, train_dataset=rows, callbacks=[watch]).train()
+
 # %% [markdown]
 # Every batch has the same shape, so the peak that `Watch` measured is every step's. Did it keep to the budget, and
 # did the model learn? The exact score can differ by a few rows between machines.
@@ -432,9 +437,6 @@ else:
 # 2. Once you have chosen what to train, take the fixes that leave the **gradients as they were**: less padding,
 #    checkpointing, a chunked loss, accumulation.
 # 3. Check **what took effect**, and mark the model on **held-out** rows. A run that ends proves neither.
-#
-# **Try it.** Checkpointing costs time. Now that only four rows go through at once, do we still need it? Predict with
-# `estimate`, then check with `climb("Mine", setup.replace(checkpointing=False))`.
 #
 # **Lab:** [fit a fine-tune under a budget, and show that it still learns](../labs/12_the_clinic_lab.ipynb)
 #

@@ -84,7 +84,7 @@ check("03.2", LoraLinear)
 #
 # Tokens are the rows of `x`, so $Ax$ is written `x @ self.A.T`. Cast `x` to fp32 for the adapter, and the sum back.
 #
-# Order matters. $(BA)x$ builds a matrix as large as the base's; $B(Ax)$ never holds more than a few rows.
+# Order matters. $(BA)x$ builds a matrix as large as the base's; $B(Ax)$ goes through only rank numbers a token.
 
 # %% [markdown] tags=["solution"]
 # That `x.float()` is lesson 01's fp32 copy of each adapter's input. Autograd keeps it until the backward pass, and

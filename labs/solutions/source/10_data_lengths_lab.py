@@ -42,8 +42,9 @@ check("10.1", choose_cutoff)
 # %% [markdown]
 # ## 2 · Which rows go together?
 #
-# Sort the rows into **packs** of at most `capacity` tokens. No row is longer than that, and none may be split. Return
-# a list of packs, each a list of the rows' *indices* in `lengths`. Every row goes into exactly one.
+# The lesson joined texts into one long row. Here we call a data set's texts its rows, and the long row a **pack**.
+# Put the rows into packs of at most `capacity` tokens. No row is longer than that, and none may be split. Return a
+# list of packs, each a list of the rows' *indices* in `lengths`. Every row goes into exactly one.
 #
 # The lesson's `packed` closes a pack as soon as one row does not fit, which leaves a gap in each. Do better. The
 # budget is 1% more packs than it would take if all were full to the brim, plus one. Any method that meets it passes.
