@@ -5,10 +5,15 @@ import pytest
 
 from vramlab import DownloadError, Setup, SetupError, Unsupported, estimate, find_gpu, gpu_names, model_shape
 from vramlab._files import DATA
-from vramlab.clinic.doctor.model_names import size_of
-from vramlab.clinic.doctor.models import _shipped
+from vramlab.catalog import COVERED_FAMILIES, hub_id, model_config, model_label, model_names
+from vramlab.cli import main
+from vramlab.clinic.doctor.model_names import family_of, size_of
+from vramlab.clinic.doctor.models import _chosen, _dimensions
 
 MODELS = json.loads((DATA / "models.json").read_text())
+MORE = json.loads((DATA / "more-models.json").read_text())
+COVERED = [name for name, entry in MORE.items() if entry["config"]["model_type"] in COVERED_FAMILIES]
+OTHERS = [name for name in MORE if name not in COVERED]
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if "gemma" not in name])
@@ -92,7 +97,61 @@ def test_a_failed_download_names_the_ways_out(monkeypatch):
         estimate(Setup(model="someone/some-model"))
 
 
-def test_every_shipped_shape_has_about_the_parameters_in_its_name():
-    assert len(_shipped()) == len(list((DATA / "shapes").glob("*/config.json"))) > 30
-    for model in _shipped():
-        assert model.shape.parameters == pytest.approx(size_of(model.name), rel=0.32), model.name
+@pytest.fixture
+def no_hub(monkeypatch, tmp_path):
+    """An empty folder, an empty cache and no network."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("VRAMLAB_TEAM", raising=False)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *args, **kwargs: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *args, **kwargs: pytest.fail("it asked the hub"))
+
+
+@pytest.mark.parametrize("name", COVERED)
+def test_more_models_give_their_published_count_with_no_network(no_hub, name):
+    assert model_shape(name).parameters == MORE[name]["parameters"]
+    assert hub_id(model_label(name)) == name and name not in model_names()
+
+
+@pytest.mark.parametrize("name", [name for name in OTHERS if "parameters" in MORE[name]])
+def test_another_architectures_sizes_miss_only_its_extra_norms_and_biases(name):
+    published = MORE[name]["parameters"]
+    assert 0.9999 * published < _dimensions(MORE[name]["config"]).parameters <= published
+
+
+@pytest.mark.parametrize("name", MORE)
+def test_the_doctor_finds_each_by_its_hub_id_and_can_match_its_relatives(no_hub, name):
+    model, entry = _chosen(name), MORE[name]
+    assert (model.id, model.is_priced, model.is_rough) == (name, name in COVERED, False)
+    assert model.shape.hidden == entry["config"]["hidden_size"]
+    assert family_of(entry["label"]) and model.parameters == pytest.approx(size_of(entry["label"]), rel=0.32)
+
+
+def test_another_architecture_keeps_its_own_config(no_hub, monkeypatch, config_file):
+    monkeypatch.setattr("vramlab.catalog._download_config", lambda name: Path(config_file(downloaded=name)))
+    assert [model_config(name)["downloaded"] for name in OTHERS] == OTHERS != []
+
+
+def test_a_diagnosis_names_the_hub_id(no_hub, capsys):
+    Path("run.yaml").write_text("model_name_or_path: /models/Qwen2.5-14B-Instruct\nfinetuning_type: full")
+    assert main(["doctor", "run.yaml", "--json"]) == 0
+    setup = Setup(**json.loads(capsys.readouterr().out)["setup"])
+    assert setup.model == "Qwen/Qwen2.5-14B"
+    assert estimate(setup).trainable_parameters == MORE[setup.model]["parameters"]
+
+
+@pytest.mark.parametrize("name", ["Qwen/Qwen2.5-14B", "Qwen2.5-14B"])
+def test_a_teams_model_of_the_same_name_wins(no_hub, config_file, name):
+    assert _chosen(name).shape.hidden == 5120
+    Path("vramlab.toml").write_text(f"format = 1\n[models.'{name}']\npath = '{config_file()}'")
+    assert model_shape(name).hidden == _chosen(name).shape.hidden == 64
+
+
+def test_a_folder_of_the_same_name_wins(no_hub, config_file):
+    Path("Qwen3-4B").mkdir()
+    Path(config_file()).rename("Qwen3-4B/config.json")
+    assert (hub_id("Qwen3-4B"), model_shape("Qwen3-4B").hidden) == ("Qwen3-4B", 64)
+
+
+def test_the_doctor_does_not_download_a_teams_model(no_hub):
+    Path("vramlab.toml").write_text("format = 1\n[models.'acme/ours-7b']")
+    assert _chosen("acme/ours-7b").is_rough

@@ -13,6 +13,7 @@ from .stick import STICK, stick_folder
 from .team import Team, team
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M"
+COVERED_FAMILIES = ("llama", "mistral", "qwen2", "qwen3")  # by the formulas
 _LARGEST_CONFIG = 10 * 2**20  # real ones take a few kB: anything this large is some other file
 
 
@@ -22,12 +23,28 @@ def _entries() -> dict[str, dict[str, Any]]:
 
 
 @cache
-def _by_spelling() -> dict[str, dict[str, Any]]:
+def more_models() -> dict[str, dict[str, Any]]:
+    """Models that bug reports often name, by hub id. `model_names` leaves them out."""
+    return json.loads((DATA / "more-models.json").read_text(encoding="utf-8"))
+
+
+def _spellings(entries: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
     return {
         spelling.lower(): {**entry, "id": name}
-        for name, entry in _entries().items()
+        for name, entry in entries.items()
         for spelling in (name, name.split("/")[1], entry["label"])
     }
+
+
+@cache
+def _by_spelling() -> dict[str, dict[str, Any]]:
+    return _spellings(_entries())
+
+
+@cache
+def _more_by_spelling() -> dict[str, dict[str, Any]]:
+    # Another architecture needs more than its sizes, so dry_run and measure must get its own config.
+    return _spellings({name: e for name, e in more_models().items() if e["config"]["model_type"] in COVERED_FAMILIES})
 
 
 @lru_cache(maxsize=1)
@@ -49,7 +66,17 @@ def _teams_by_spelling(own: Team) -> dict[str, dict[str, Any]]:
 
 def _entry(model: str) -> dict[str, Any]:
     """What is listed under any spelling of that name, if anything is."""
-    return _by_spelling().get(model.lower()) or _teams_by_spelling(team()).get(model.lower(), {})
+    if entry := _by_spelling().get(model.lower()) or _teams_by_spelling(team()).get(model.lower()):
+        return entry
+    # These names are not reserved: a team's model comes first, and so does a folder of that name.
+    entry = _more_by_spelling().get(model.lower(), {})
+    return {} if entry and os.path.isfile(os.path.join(model, "config.json")) else entry
+
+
+def is_known_offline(model: str) -> bool:
+    """True for a name whose config comes with the package, or with the team's file."""
+    entry = _entry(model)
+    return "config" in entry or "path" in entry
 
 
 def team_model_names() -> list[str]:

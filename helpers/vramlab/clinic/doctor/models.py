@@ -7,8 +7,16 @@ from difflib import SequenceMatcher
 from functools import cache
 from typing import Any
 
-from ..._files import DATA
-from ...catalog import hub_id, local_config, model_config, model_label, model_names
+from ...catalog import (
+    COVERED_FAMILIES,
+    hub_id,
+    is_known_offline,
+    local_config,
+    model_config,
+    model_label,
+    model_names,
+    more_models,
+)
 from ...errors import SetupError, VramLabError
 from ...shapes import Shape, model_shape
 from .model_names import FAMILIES, LLAMA_STYLE, family_of, has_experts, is_vision, names_mentioned, short_name, size_of
@@ -27,7 +35,7 @@ class Model:
     vocab: int | None = None
     stand_in: str | None = None  # the model whose shape is used, when that is not this one
     is_rough: bool = False  # the shape is only that of a model of the same size
-    is_only_a_shape: bool = False  # from data/shapes, which has no tokenizers
+    is_only_a_shape: bool = False  # `id` may lead to no files, and so to no tokenizer
     obstacle: str | None = None  # why the formulas do not cover it
 
     @property
@@ -71,15 +79,15 @@ def _chosen(name: str) -> Model:
 def _with_config(name: str) -> Model | None:
     """A model whose own config is at hand: in the catalogue, in a folder, or in Hugging Face's cache."""
     with suppress(VramLabError, ValueError):
-        if hub_id(name) in model_names():
+        if is_known_offline(name):
             return _from_config(model_label(name), hub_id(name), model_config(name))
         if not name.startswith(("//", "\\\\")) and local_config(name):  # those two would be another machine's
             return _from_config(model_label(name), name, model_config(name))
-        if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
+        if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", hub_id(name)):
             from huggingface_hub import try_to_load_from_cache
 
-            if isinstance(try_to_load_from_cache(name, "config.json"), str):
-                return _from_config(model_label(name), name, model_config(name))
+            if isinstance(try_to_load_from_cache(hub_id(name), "config.json"), str):
+                return _from_config(model_label(name), hub_id(name), model_config(name))
     return None
 
 
@@ -87,6 +95,10 @@ def _from_config(name: str, model_id: str, config: dict[str, Any]) -> Model:
     with suppress(VramLabError):
         exact = model_shape(model_id)
         return Model(name=name, id=model_id, parameters=exact.parameters, shape=exact, vocab=exact.vocab)
+    return _not_covered(name, model_id, config)
+
+
+def _not_covered(name: str, model_id: str, config: dict[str, Any]) -> Model:
     shape = _dimensions(config | (config["text_config"] if isinstance(config.get("text_config"), dict) else {}))
     obstacle = "already quantized" if config.get("quantization_config") else f"a {config['model_type']} model"
     if shape is None:
@@ -129,7 +141,7 @@ def _from_printed_config(evidence: Evidence, name: str) -> Model | None:
         if known.shape and _outline(known.shape) == _outline(shape):
             return replace(known, name=name, stand_in=None if known.name == name else known.name)
     kind = f"a {config.get('model_type', 'kind of')} model"
-    is_covered = config.get("model_type") in ("llama", "mistral", "qwen2", "qwen3")
+    is_covered = config.get("model_type") in COVERED_FAMILIES
     obstacle = "known only from the config in the log (pass that config.json as --model)" if is_covered else kind
     count = size_of(name) or shape.parameters
     return Model(name=name, id=name, parameters=count, shape=shape, vocab=shape.vocab, obstacle=obstacle)
@@ -140,15 +152,20 @@ def _outline(shape: Shape) -> tuple[int, ...]:
 
 
 @cache
-def _shipped() -> tuple[Model, ...]:
-    folders = sorted(path for path in (DATA / "shapes").iterdir() if path.is_dir())
-    models = (_from_config(folder.name, str(folder), model_config(str(folder))) for folder in folders)
-    return tuple(replace(model, is_only_a_shape=True) for model in models)
+def _other_architectures() -> tuple[Model, ...]:
+    """Their sizes are enough for lower bounds, and for nothing else."""
+    models = []
+    for name, entry in more_models().items():
+        if entry["config"]["model_type"] not in COVERED_FAMILIES:
+            model = _not_covered(entry["label"], name, entry["config"])
+            models.append(replace(model, parameters=entry.get("parameters", model.parameters), is_only_a_shape=True))
+    return tuple(models)
 
 
 def _known() -> list[Model]:
-    listed = [name for name in model_names() if not name.startswith("team/")]
-    return [model for name in listed if (model := _with_config(name))] + list(_shipped())
+    listed = [name for name in (*model_names(), *more_models()) if not name.startswith("team/")]
+    found = [model for name in listed if is_known_offline(name) and (model := _with_config(name))]
+    return [*found, *_other_architectures()]
 
 
 def _unsized(given: str) -> Model:
