@@ -3,10 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from .catalog import model_config, model_label
+from .catalog import COVERED_FAMILIES, model_config, model_label
 from .errors import SetupError, Unsupported
-
-_FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 
 
 class Linear(NamedTuple):
@@ -120,7 +118,7 @@ def check_layers(field: str, wanted: int | None, available: int) -> None:
 
 def _obstacle(config: dict[str, Any]) -> str | None:
     """Why the formulas would be a guess for this model, if they would."""
-    if config["model_type"] not in _FAMILIES:
+    if config["model_type"] not in COVERED_FAMILIES:
         return f"its architecture is {config['model_type']!r}"
     if config.get("quantization_config"):
         return "its checkpoint is already quantized"
