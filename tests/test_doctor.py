@@ -49,6 +49,8 @@ def test_a_report(name):
     assert set(report.get("also", [])) <= set(causes(diagnosis)) <= CAUSES - set(report.get("never", []))
     assert [words for words in report.get("says", []) if words not in screen(diagnosis)] == []
     assert {field: getattr(diagnosis.setup, field) for field in report.get("setup", {})} == report.get("setup", {})
+    assert [words for words in report.get("omits", []) if words in screen(diagnosis)] == []
+    assert doctor(report["text"].replace("\n", "\n\n")).to_dict() == diagnosis.to_dict()
     lines = repr(diagnosis).splitlines()
     assert len(lines) <= 50 and max(map(len, lines)) <= 120
 
@@ -58,6 +60,7 @@ def test_case_1_fits_as_described_so_a_setting_is_not_in_effect():
     assert diagnosis.report.peak_bytes / GiB == pytest.approx(13.9, abs=0.1)
     assert causes(diagnosis)[0] == "ignored_setting" and "model" in diagnosis.assumed
     assert "no checkpointing and eager attention" in screen(diagnosis) and "Rows fit up to" in screen(diagnosis)
+    assert {"attention": "sdpa"} in [fix.changes for fix in diagnosis.fixes]
 
 
 def test_case_2_is_not_short_of_memory_and_its_hours_imply_a_length():

@@ -58,7 +58,7 @@ doctor(report)
 # 1. **What it read, and what it assumed.** Check these first. If an assumption is wrong, add that setting to the paste.
 # 2. **The bar** is the memory that one training step needs at its fullest, against the card's limit. It is estimated
 #    from the model's shape.
-# 3. **The cause.** Here it is the *logits*: the model's score for every word of its vocabulary, at every token of the
+# 3. **The cause.** Here it is the *logits*: one number for each entry of the vocabulary, at every token of the
 #    batch. The size that the error names is exactly that tensor. A small model does not make it any smaller.
 # 4. **The fixes.** Each is enough on its own. One that changes what the model learns says so.
 #

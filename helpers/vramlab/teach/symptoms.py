@@ -41,7 +41,7 @@ _SYMPTOMS = {
         2,
     ),
     "It dies although the model is small": _Answer(
-        "The logits: one number for each token and each word of the vocabulary, which a small model does not shrink.",
+        "The logits: one number for each token and each vocabulary entry, which a small model does not shrink.",
         "Chunk the loss (this needs the liger-kernel package), or use a smaller batch.",
         "use_liger_kernel=True",
         "enable_liger_kernel: true",

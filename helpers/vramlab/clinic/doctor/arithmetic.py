@@ -1,28 +1,63 @@
-"""The sum behind each part, in a sentence that the reader can check."""
+"""The sum behind each part, in sentences that the reader can check. Each must stand without the one before it."""
 
 from ...settings import Setup
 from ...units import BYTES, size
 from .pricing import Price
 from .run import Run
+from .summary import in_words, listed
 from .tensors import Tensor
 
 _WITHOUT_A_MODEL = {
-    "weights": "They take 2 bytes a parameter in 16 bits, and 4 in fp32, which transformers 4 loads by default.",
+    "weights": "A parameter takes 2 bytes in 16 bits, and 4 in fp32, which transformers 4 loads by default.",
     "optimizer": "With AdamW each parameter that trains has a gradient and two moments: 6 to 14 bytes beside itself.",
-    "activations": "They are what the forward pass keeps for the backward pass, and grow with batch size × length.",
+    "activations": "What the forward pass keeps for the backward pass grows with batch size × length.",
     "attention": "Unless a fused kernel runs, each layer makes batch × heads × length² scores.",
-    "logits": "They are batch × length × vocabulary numbers, and the loss holds three fp32 copies.",
+    "logits": "The logits are batch × length × vocabulary numbers, and the loss holds three fp32 copies of them.",
+}
+_DEPENDS_ON = {
+    "weights": ("dtype", "n_gpus"),
+    "optimizer": ("method", "n_gpus"),
+    "activations": ("checkpointing", "batch_size", "seq_len"),
+    "attention": ("attention", "checkpointing", "batch_size", "seq_len"),
+    "logits": ("batch_size", "seq_len"),
 }
 
 
-def request_in_words(run: Run, tensors: list[Tensor]) -> str:
-    if not tensors or not run.failure or not run.failure.tried:
+def request_in_words(run: Run, tensors: list[Tensor], is_straw: bool) -> str:
+    if not run.failure or not run.failure.tried:
+        return ""
+    request = f"The request for {size(run.failure.tried)}"
+    if is_straw:
+        is_known = tensors and tensors[0].fit == "stated"
+        return f"{request}{f' ({tensors[0].name}: {tensors[0].product})' if is_known else ''} was only the last straw."
+    if not tensors:
         return ""
     # Of two readings, leave out one that needs rows longer than the cutoff.
     first, *others = [t for t in tensors if t.implies.get("seq_len", 0) <= (run.cap or 2**60)] or tensors
-    verb, also = ("would be", "Or") if first.fit == "loose" else ("is", "So is")
-    other = f" {also} {others[0].product}." if others and others[0].factors != first.factors else ""
-    return f"The request for {size(run.failure.tried)} {verb} {first.name}: {first.arithmetic}.{other}"
+    verb = {"stated": "is", "round": "has the size of", "loose": "could be"}[first.fit]
+    other = f", or else {others[0].product}" if others and others[0].factors != first.factors else ""
+    return f"{request} {verb} {first.name}: {first.arithmetic}{other}."
+
+
+def assumptions(run: Run, seen: Setup, part: str) -> str:
+    """What a part's size rests on, that the user did not give and the error does not prove."""
+    idle = {"n_gpus": not seen.sharding, "dtype": seen.dtype != "fp32" or seen.quantization}
+    idle |= {"checkpointing": seen.checkpointing, "batch_size": seen.batch_size == 1}  # the other way is only worse
+    idle["seq_len"] = _is_stretched(run, seen)
+    fields = [
+        field
+        for field in _DEPENDS_ON[part]
+        if field not in run.proved
+        and not idle.get(field)
+        and (not run.was_asked_for(field) or getattr(seen, field) != getattr(run.setup, field))
+    ]
+    words = [word for field, word in in_words(run, seen).items() if field in fields]
+    return f"This rests on what was assumed: {listed(words)}." if words and run.model else ""
+
+
+def _is_stretched(run: Run, seen: Setup) -> bool:
+    """Whether the length was only chosen to meet the error."""
+    return seen.seq_len != run.setup.seq_len and run.cap is None
 
 
 def arithmetic(run: Run, seen: Setup, price: Price | None, part: str) -> str:
@@ -31,18 +66,21 @@ def arithmetic(run: Run, seen: Setup, price: Price | None, part: str) -> str:
         return _WITHOUT_A_MODEL[part]
     about = "" if price.report else "at least " if part in price.certain else "very roughly "
     amount = f"{about}{size(price.parts[part])}"
-    of_card = f" of the card's {size(run.capacity)}" if run.capacity else ""
+    of_card = f", against the card's {size(run.capacity)}" if run.capacity else ""
     rows = f"{seen.batch_size} × {seen.seq_len:,} tokens"
-    # A length that was only chosen to meet the error is not stated as a fact.
-    if seen.seq_len != run.setup.seq_len and run.cap is None:
+    if _is_stretched(run, seen):
         rows = f"a batch of about {round(seen.tokens, -2):,} tokens, which would explain the error,"
 
+    if part == "weights" and run.place == "saving":
+        return f"Whole and in 16 bits, the model takes {size(2 * model.parameters)}{of_card}."
     if part == "weights":
-        return _weights(run, seen, model.parameters, amount + of_card)
+        adapters = " with the adapters" * (run.is_priced and seen.method == "lora")
+        return _weights(run, seen, model.parameters, amount + adapters + of_card)
     if part == "optimizer":
         return (
-            f"{_count(price.trained)} parameters train. Their gradients take {about}{size(price.parts['gradients'])} "
-            f"and their state {size(price.parts['optimizer'])}. With the weights that is {size(price.fixed)}{of_card}."
+            f"For the {_count(price.trained)} parameters that train, the gradients take {about}"
+            f"{size(price.parts['gradients'])} and the optimizer's state {size(price.parts['optimizer'])}. "
+            f"With the weights that is {size(price.fixed)}{of_card}."
         )
     if part == "activations":
         how = (
@@ -52,10 +90,13 @@ def arithmetic(run: Run, seen: Setup, price: Price | None, part: str) -> str:
     if part == "attention":
         if seen.attention not in ("eager", "sdpa_math"):
             return f"Padded rows need a mask of batch × length². At {rows} that takes {amount}."
-        kernel = "Eager attention" if seen.attention == "eager" else "SDPA has fallen back to its math kernel, which"
-        return f"{kernel} stores them for {model.shape.heads} heads. At {rows} they peak at {amount}."
-    vocab = model.vocab or model.shape.vocab
-    return f"At {rows} and {vocab:,} words, one fp32 copy takes {size(4 * seen.tokens * vocab)}. The loss holds three."
+        kernel = "Eager attention" if seen.attention == "eager" else "SDPA falls back to its math kernel here, which"
+        return (
+            f"{kernel} stores a score for each pair of tokens, in each of {model.shape.heads} heads. "
+            f"At {rows} the scores peak at {amount}."
+        )
+    copy = size(4 * seen.tokens * (model.vocab or model.shape.vocab))
+    return f"At {rows} one fp32 copy of the logits takes {copy}, and the loss holds three."
 
 
 def _weights(run: Run, seen: Setup, parameters: int, amount: str) -> str:
@@ -64,10 +105,11 @@ def _weights(run: Run, seen: Setup, parameters: int, amount: str) -> str:
     each = "in their quantized form" if any(thing.is_quantized for thing in run.unmodelled) else each
     is_divided = seen.sharding in ("zero3", "fsdp") and seen.n_gpus > 1
     each += f", divided among {seen.n_gpus} GPUs," * is_divided
+    weights = f"The model's {_count(parameters)} parameters {each} take"
     if kind == "fp32" and seen.autocast and seen.method == "lora":
-        copies = f"{seen.autocast}=True does not change how they load. With the 16-bit copies that it adds"
-        return f"{_count(parameters)} parameters {each} take {size(4 * parameters)}. {copies}, that is {amount}."
-    return f"{_count(parameters)} parameters {each} take {amount}."
+        why = "" if seen.prepare_kbit else f" {seen.autocast}=True does not change how they load."
+        return f"{weights} {size(4 * parameters)}.{why} With mixed precision's 16-bit copies the total is {amount}."
+    return f"{weights} {amount}."
 
 
 def _count(parameters: int) -> str:

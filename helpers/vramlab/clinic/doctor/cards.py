@@ -126,4 +126,6 @@ def count_gpus(evidence: Evidence) -> tuple[int, bool]:
     seen = max(int(evidence.facts.get("ranks", 1)), evidence.failure.gpu_index + 1 if evidence.failure else 1)
     if stated:
         return min(stated, 10**5), False
+    if seen > 1 and (present := re.search(r"GPU number: ([1-9]\d?)\b", words)):  # what `llamafactory-cli env` prints
+        return max(seen, int(present[1])), True
     return 2 ** (seen - 1).bit_length(), True  # rank 5 spoke, so there are probably 8

@@ -75,7 +75,7 @@ def _clashes(run: Run) -> _Problems:
         detail = "Use sdpa, which has a fused kernel there."
         yield run.asks_for_flash, f"FlashAttention-2 does not run on a {card.name}", detail, 6
     quantizes = _written(run, "quantization_bit") or settings.any_on(*names.FOUR_BITS, *names.EIGHT_BITS)
-    detail = "Quantization needs LoRA. It is priced here without."
+    detail = "Quantization needs LoRA, so the weights are priced here unquantized."
     yield quantizes and setup.method != "lora", "Quantized weights cannot be trained", detail, 4
     is_divided = setup.quantization == "int8" and setup.sharding in ("zero3", "fsdp")
     yield is_divided, "8-bit weights cannot be sharded", "Use 4 bits with FSDP, or ZeRO-2.", 8
@@ -113,7 +113,7 @@ def _savings_not_made(run: Run) -> _Problems:
     evidence, setup = run.evidence, run.setup
     is_llama_factory = run.trainer.name == LLAMA_FACTORY
     if setup.method == "lora" and not setup.quantization and not any(thing.is_quantized for thing in run.unmodelled):
-        detail = f"That takes {'quantization_bit 4' if is_llama_factory else 'load_in_4bit'}."
+        detail = f"To quantize, set {'quantization_bit to 4' if is_llama_factory else 'load_in_4bit'}."
         idle = _written(run, "quantization_method", "quantization_type", "double_quantization", "bnb_4bit_quant_type")
         is_named = run.trainer.is_known and evidence.mentions(r"qlora\w{0,20}\.(?:sh|ya?ml)\b")
         yield idle, f"{''.join(idle[:1])} does nothing alone", detail, 4

@@ -56,14 +56,15 @@ class Diagnosis:
             is_about_a_setting = finding.cause in ("invalid_setting", "ignored_setting", "unsupported")
             is_a_cause = not is_about_a_setting or Weight.ASIDE <= finding.weight < Weight.CANNOT_START
             (causes if is_a_cause else settings).append(Entry(f"{finding.title}.", finding.detail, finding.lesson))
+        most = _MOST_CAUSES + any(finding.weight == Weight.SUSPECT for finding in self.findings)  # those are short
         # What is not modelled must be named, so it moves down to the settings when the causes run over.
         named = {f"{finding.title}." for finding in self.findings if finding.cause == "unsupported"}
         settings.sort(key=lambda entry: entry.title not in named)
-        settings[:0] = [entry for entry in causes[_MOST_CAUSES:] if entry.title in named]
+        settings[:0] = [entry for entry in causes[most:] if entry.title in named]
         if (hidden := len(settings) - _MOST_SETTINGS) > 0:
             settings[_MOST_SETTINGS:] = [Entry("", f"And {hidden} more, in --json and in .findings.")]
         sections = {
-            "Cause": causes[:_MOST_CAUSES],
+            "Cause": causes[:most],
             "Speed": [Entry("", remark, "" if index else "09_speed") for index, remark in enumerate(self.speed)],
             "Settings": settings,
             "Fixes": [Entry(fix.summary, _outcome(fix), fix.lesson, fix.settings) for fix in self.fixes],

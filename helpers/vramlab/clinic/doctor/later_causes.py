@@ -78,7 +78,9 @@ def _long_row(run: Run, seen: Setup, tensors: list[Tensor]) -> Finding | None:
         detail += f"The cutoff of {run.cap:,} reserves nothing: it only lets rows that long through."
     else:
         detail += "Nothing that you gave cuts long rows."
-    detail += f" Rows of up to about {fitting:,} tokens can fit." * (0 < fitting < (run.cap or 2**20))
+    detail += f" Rows of up to about {fitting:,} tokens can fit." * (
+        0 < fitting < min(run.cap or 2**20, shown or 2**20)
+    )
     detail += _about_the_data(run, fitting)
     if _epochs_done(run) > 1:
         detail += (

@@ -27,11 +27,11 @@ def host_memory(run: Run, failure: Failure) -> Finding:
     advice = "Use fewer data loader and preprocessing workers, load in 16 bits, or take a machine with more RAM."
     if setup.offload:
         host = price.report.host_bytes if price and price.report else None
-        detail += f" Offload keeps {f'about {size(host * setup.n_gpus)}' if host else 'its tensors'} there."
-        advice = "Offload less (LoRA's state is small), turn pin_memory off, or take a machine with more RAM."
+        detail += f" Offload keeps {f'about {size(host * setup.n_gpus)}' if host else 'its tensors'} in host RAM."
+        advice = "Offload less, turn pin_memory off, or take a machine with more RAM."
     elif run.model and run.model.parameters:
         weights = size(run.model.parameters * (4 if setup.dtype == "fp32" else 2))
-        detail += f" Each process may first load its own copy of the weights there: {setup.n_gpus} × {weights}."
+        detail += f" Each process may first load its own copy of the weights into host RAM: {setup.n_gpus} × {weights}."
     return Finding("host_memory", title, detail, 8, Weight.NOT_THIS_JOB, remedy(advice, 8))
 
 
@@ -40,6 +40,12 @@ def _other_process(run: Run, failure: Failure) -> Finding | None:
     if failure.place == "start" and not failure.tried:
         detail = "It failed while starting CUDA, before it had any tensor, so the card was probably full already."
         return Finding("other_process", title, detail, 11, Weight.STAGE, fix)
+    price, is_drivers = run.price(), run.evidence.mentions("error: out of memory|STATUS_ALLOC_FAILED")
+    if is_drivers and not (failure.tried or run.died_later) and price and price.peak < (run.capacity or 0) / 3:
+        detail = (
+            "The error is CUDA's own, not the allocator's, and this job as described needs a small part of the card."
+        )
+        return Finding("other_process", "Another process may hold the card", detail, 11, Weight.CONTRADICTED, fix)
     capacity, free = failure.capacity, failure.free
     if not capacity or free is None or failure.allocated is None:
         return None
@@ -61,7 +67,7 @@ def _other_process(run: Run, failure: Failure) -> Finding | None:
         title = "Something other than PyTorch's allocator holds part of the card"
         detail += " It may be inside this very process: TensorFlow, JAX, or a paged optimizer."
     elif len(failure.processes) >= run.setup.n_gpus - 1 > 0:
-        detail += " They may be this job's other ranks, all loading onto one card."
+        detail += " That may be this job's other ranks, all loading onto one card."
         fix = remedy('End the other processes. If they are your own ranks, load with device_map={"": local_rank}.', 11)
     would_have_fitted = (failure.tried or 0) <= free + others + (failure.unallocated or 0)
     is_decisive = others > capacity / 8 and (would_have_fitted or others > capacity / 3)
@@ -83,7 +89,7 @@ def _fragmentation(run: Run, failure: Failure) -> Finding | None:
         is_ample = False
         advice = "You set this already. Check that it is exported before Python starts, and draws no warning:"
     elif failure.is_old:
-        advice = "Set this before Python starts (before torch 2.1, max_split_size_mb:128):"
+        advice = advice.replace("starts:", "starts (or max_split_size_mb:128, up to torch 2.0):")
     fix = remedy(
         advice, 11, f"PYTORCH_{'HIP' if failure.memory == 'HIP' else 'CUDA'}_ALLOC_CONF=expandable_segments:True"
     )
@@ -124,26 +130,41 @@ def _impossible(run: Run, failure: Failure, tensors: list[Tensor]) -> Finding | 
 def when_nothing_is_known(failure: Failure | None) -> list[Finding]:
     """A message alone still rules causes out, and the size of its request says where to look first."""
     title, detail = "The cause cannot be told from this alone", "It ran out of GPU memory, with no figures to go by."
-    suspects = {"activations": 7, "weights": 0}
+    suspects = ["activations", "optimizer", "weights"]
     if failure and failure.allocated and failure.capacity and failure.tried:
         title = "The job's own tensors filled the card, but the message cannot say which"
         detail = f"They hold {size(failure.allocated)} of {size(failure.capacity)}. "
         if failure.unallocated is not None:
             detail += f"Only {size(failure.unallocated)} is unused, so allocator settings will not do much. "
         if failure.tried > failure.capacity / 20:
-            suspects = {"logits": 5, "attention": 6}
+            suspects = ["logits", "attention"]
             detail += f"A request of {size(failure.tried)} is large enough to be the cause itself."
         else:
-            detail += f"A request of {size(failure.tried)} is only the last straw."
+            detail += (
+                f"A request of {size(failure.tried)} is only the last straw. The moment at which it died says more."
+            )
     elif failure and failure.tried:
         detail = f"The message gives only the request, {size(failure.tried)}."
     elif failure:
         detail += " If it failed at once, the card may already be full: look at nvidia-smi."
     fix = remedy("Add your command or config, and the whole traceback. Or let your script report:", 12, WATCH_CODE)
-    return [
-        Finding("unexplained", title, detail, 11, Weight.NOT_MODELLED + 1, fix),
-        *(
-            Finding(part, f"A usual suspect: the {part}", "", lesson, Weight.SUSPECT)
-            for part, lesson in suspects.items()
+    unknown = Finding("unexplained", title, detail, 11, Weight.NOT_MODELLED + 1, fix)
+    return [unknown, *(_suspect(part, failure.capacity if failure else None) for part in suspects)]
+
+
+def _suspect(part: str, capacity: int | None) -> Finding:
+    def most(each: int) -> str:
+        return f" This card has room for {capacity / each / 1e9:.1f} billion at most." if capacity else ""
+
+    title, detail, lesson = {
+        "activations": ("In the first step: the activations", "They grow with batch size × length.", 7),
+        "optimizer": (
+            "At the first update, or just after: the optimizer's state",
+            f"With AdamW in fp32, a parameter that trains takes 16 bytes.{most(16)}",
+            2,
         ),
-    ]
+        "weights": ("While loading: the weights", f"In 16 bits a parameter takes 2 bytes.{most(2)}", 4),
+        "logits": ("The first suspect is the logits", "They are batch × length × vocabulary numbers.", 5),
+        "attention": ("The second is attention's scores", "Without a fused kernel they grow with length².", 6),
+    }[part]
+    return Finding(part, title, detail, lesson, Weight.SUSPECT)

@@ -2,18 +2,19 @@
 
 from ...settings import Setup
 from ...units import size
-from .arithmetic import arithmetic, request_in_words
+from .arithmetic import arithmetic, assumptions, request_in_words
 from .findings import Finding, Weight, remedy
 from .pricing import Price
 from .run import Run
 from .tensors import Tensor
 
+# The title when a part is the first to blame, the title when it is not, and the lesson.
 _PARTS = {
-    "weights": ("The weights leave too little room", 4),
-    "optimizer": ("Gradients and the optimizer's state fill the card", 2),
-    "activations": ("Activations fill the card", 7),
-    "attention": ("Attention's scores fill the card", 6),
-    "logits": ("The logits fill the card", 5),
+    "weights": ("The weights leave too little room", "The weights are large too", 4),
+    "optimizer": ("Gradients and the optimizer's state fill the card", "The optimizer's state is large too", 2),
+    "activations": ("Activations fill the card", "Activations are large too", 7),
+    "attention": ("Attention's scores fill the card", "Attention's scores are large too", 6),
+    "logits": ("The logits fill the card", "The logits are large too", 5),
 }
 _FRAMES = {"head": "logits", "loss": "logits", "scores": "attention", "sdpa": "attention", "mask": "attention"}
 _STAGES = {
@@ -22,6 +23,7 @@ _STAGES = {
     "saving": ("weights", "It died while gathering or merging the weights to save them"),
     "optimizer": ("optimizer", "It died in the optimizer, which makes its state at the first update"),
 }
+_SAVE = remedy("Save the shards or the adapter as they are, and gather or merge them afterwards on the CPU.", 8)
 _Blame = tuple[str, float, str | None]  # a part, the weight of the evidence, and a title other than the usual
 
 
@@ -40,17 +42,21 @@ def part_findings(run: Run, seen: Setup, tensors: list[Tensor]) -> list[Finding]
     if is_straw and not shares:
         blames.append(("activations", Weight.LARGEST_PART, "Activations have probably filled the card"))
 
-    request = request_in_words(run, tensors)
-    if is_straw and run.failure and run.failure.tried:
-        request = f"{request} That was" if request else f"The request for {size(run.failure.tried)} was"
-        request += " only the last straw."
-    found = []
+    request = request_in_words(run, tensors, is_straw)
+    found = list[Finding]()
     for part, weight, title in sorted(blames, key=lambda blame: -blame[1]):
+        if part in (finding.cause for finding in found):
+            continue
         is_its_own = run.place != "replication" and (is_straw or suspect in (None, part))
-        detail = f"{request * is_its_own} {arithmetic(run, seen, price, part)}".strip()
-        request *= not is_its_own  # say it once
-        lesson = 1 if part == "weights" and price and seen.frozen_dtype == "fp32" else _PARTS[part][1]
-        found.append(Finding(part, title or _PARTS[part][0], detail, lesson, weight))
+        said, request = (request, "") if is_its_own else ("", request)  # say it once
+        sums = [arithmetic(run, seen, price, part), assumptions(run, seen, part)]
+        if not found and price and not price.report and run.failure and 2 * price.peak < (run.failure.allocated or 0):
+            sums.append("These rough figures explain under half of what was allocated, so take this as a lead.")
+        detail = " ".join(filter(None, [*sums, said] if is_straw else [said, *sums]))
+        fix = _SAVE if (part, run.place) == ("weights", "saving") else None
+        first, later, lesson = _PARTS[part]
+        lesson = 1 if part == "weights" and price and seen.frozen_dtype == "fp32" else lesson
+        found.append(Finding(part, title or (later if found else first), detail, lesson, weight, fix))
     return found + _replicated(run, seen, price, request, found)
 
 
@@ -81,7 +87,7 @@ def _too_large(run: Run, seen: Setup, price: Price | None) -> list[_Blame]:
 
 def _by_size(run: Run, seen: Setup, price: Price | None, shares: dict[str, float]) -> list[_Blame]:
     """The largest parts of the prediction."""
-    if not price or not (run.died or run.overflows(price)):
+    if not price or not (run.died or run.overflows(price)) or run.place in ("loading", "upcast", "saving"):
         return []
     if price.report and seen.checkpointing and price.peak < 0.4 * (run.capacity or 0):
         return []  # none of them can have filled this card
@@ -134,6 +140,8 @@ def _is_more_than_a_straw(run: Run, part: str, shares: dict[str, float]) -> bool
         return not shares or shares[part] > max(shares.values()) / 3
     if run.share_asked_for > 0.1:
         return True
+    if run.is_priced and run.share_asked_for < 0.04 and shares[part] < (run.capacity or 0) / 10:
+        return False  # the largest part of a small step is still small
     if shares and (run.is_priced or part in ("weights", "optimizer")):
         return shares[part] > max(shares.values()) * (0.5 if run.share_asked_for > 0.02 else 0.9)
     if shares and shares["optimizer"] > 2 * shares[part]:  # which holds for any architecture

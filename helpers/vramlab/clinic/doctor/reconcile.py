@@ -27,6 +27,7 @@ def reconcile(run: Run, tensors: list[Tensor]) -> tuple[Setup, list[Finding]]:
         return run.setup, []
     shown, findings = dict[str, Any](), list[Finding]()
     for field, value, proof in _proofs(run, tensors):
+        run.proved.append(field)
         if getattr(run.setup, field) == value or not run.changed(**{field: value}):
             continue
         if not run.was_asked_for(field) or not proof:
@@ -39,6 +40,7 @@ def reconcile(run: Run, tensors: list[Tensor]) -> tuple[Setup, list[Finding]]:
         findings.append(Finding("ignored_setting", title, proof, lesson, Weight.CONTRADICTED, fix))
 
     batch = _batch_of(run, tensors, findings)
+    run.proved += batch
     if not shown:
         _make_it_reach_the_error(run, batch)
     seen = run.changed(**shown, **batch) or run.setup
@@ -91,28 +93,29 @@ def _proofs(run: Run, tensors: list[Tensor]) -> Iterator[tuple[str, Any, str]]:
 def _batch_of(run: Run, tensors: list[Tensor], findings: list[Finding]) -> dict[str, int]:
     """The batch size and length that the tensor shows, where it shows any."""
     stated = run.setup
-    if not tensors or tensors[0].part == "weights" or run.place == "evaluation":
+    if not tensors or tensors[0].part == "weights":
         return {}
     tensor = next((t for t in tensors if t.implies["seq_len"] <= (run.cap or 2**20)), tensors[0])
     if tensor.fit != "stated" and run.share_asked_for < 0.02:  # so small a request may be a piece, or a coincidence
         return {}
+    if run.is_in_evaluation:  # whose batch says nothing about training's
+        return tensor.implies
     batch, length = tensor.implies["batch_size"], tensor.implies["seq_len"]
     growth = batch * length / stated.tokens
     differing = [name for name, value in tensor.implies.items() if value != getattr(stated, name)]
     is_gathered = growth == stated.n_gpus and run.evidence.mentions("data_parallel")  # from every card, onto one
     is_modelled = not any(thing.adds for thing in run.unmodelled)
-    may_be_evaluation = run.is_in_evaluation or run.evaluation_overflows
     # Only a tensor whose other factors are known can disprove a setting.
     is_sure = bool(run.model and (run.model.vocab if tensor.part == "logits" else not run.model.is_rough))
     is_sure &= run.trainer.is_known or "batch_size" not in run.assumed
     if all(name in run.assumed for name in differing):
         if run.model and (growth > 1 or run.cap is None):
             run.revise(**tensor.implies)
-    elif growth > 1.02 and is_sure and is_modelled and not is_gathered and not may_be_evaluation:
+    elif growth > 1.02 and is_sure and is_modelled and not is_gathered and not run.evaluation_overflows:
         assert run.failure and run.failure.tried
         expected = run.failure.tried / growth / (length / stated.seq_len if tensor.part == "attention" else 1)
         detail = (
-            f"Batch {stated.batch_size} and {stated.seq_len:,} tokens would make that tensor {size(expected)}. "
+            f"Batch {stated.batch_size} and {stated.seq_len:,} tokens would make the request {size(expected)}. "
             f"The batch had {batch * length:,} tokens, such as {batch} × {length:,}."
         )
         fix = remedy("Look for a flag that this script ignores, or for packing. To see a batch:", 10, _SHAPE_CHECK)
@@ -131,7 +134,7 @@ def _make_it_reach_the_error(run: Run, batch: dict[str, int]) -> None:
         price = run.price(changed) if (changed := run.changed(**whole(changes), **batch)) else None
         if price is None:
             return float("inf")
-        kept = price.parts["activations"] * 0.8 if batch and run.place in _PAST_THE_LAYERS else 0
+        kept = price.parts["activations"] * 0.8 if batch and run.place in (*_PAST_THE_LAYERS, "backward") else 0
         return price.parts["weights"] + price.parts["optimizer"] * run.died_later + kept
 
     if setup.sharding and "n_gpus" in run.assumed and run.place != "optimizer":
@@ -149,3 +152,5 @@ def _make_it_reach_the_error(run: Run, batch: dict[str, int]) -> None:
             changes = trial
             if held(changes) < 1.05 * failure.allocated:
                 return run.revise(**changes)
+    if "checkpointing" in changes and held({"checkpointing": True}) < held({}) / 2:  # not all the way, but far nearer
+        run.revise(checkpointing=True)

@@ -27,13 +27,18 @@ def find_remedies(run: Run, seen: Setup, findings: list[Finding]) -> list[Remedy
     part = next((finding for finding in findings if finding.cause in _AGAINST), None)
     if run.is_running or (not part and not run.died):
         general = _faster(run) if asks_about_speed(run) else []
+    elif not part or run.place == "saving" or (run.is_in_evaluation and findings[0].cause == "evaluation"):
+        general = []
     else:
-        general = _smaller(run, seen, part.cause) if part else []
+        general = _smaller(run, seen, part.cause)
     # A setting that did not take effect comes before any new setting. A mere aside comes after them.
     own = [finding for finding in findings if finding.remedy]
     urgent = [f for f in own if not part or f.weight >= part.weight or f.cause == "ignored_setting"]
+    urgent *= not part or part.weight > Weight.SUSPECT  # with only suspects, something to try comes before a question
     first = [f.remedy for f in urgent if f.remedy and f.weight > Weight.SUSPECT]
     later = [f.remedy for f in own if f.remedy and f.remedy not in first]
+    if any(f.cause == "ignored_setting" and f.remedy for f in findings):  # half measures would only distract from it
+        general = [fix for fix in general if not (fix.report and fix.report.verdict == "oom")]
     if any("seq_len" in fix.changes for fix in first):
         general = [fix for fix in general if "seq_len" not in fix.changes]
     remedies = [*first[:2], *general[: _MOST - 1 - len(first[:1])], *first[2:], *later]
@@ -55,17 +60,30 @@ def _smaller(run: Run, seen: Setup, cause: str) -> list[Remedy]:
     fixes = [
         replace(remedy_for(run, report.setup, f.setup, f.effects), time_factor=f.time_factor) for f in answer.fixes
     ]
-    # Setting again what was set, and ignored, is no fix.
-    return [fix for fix in fixes if fix.settings and any(getattr(run.setup, k) != v for k, v in fix.changes.items())]
+    return [fix for fix in fixes if _is_news(run, fix)] or _levers(run, seen, cause)
+
+
+def _is_news(run: Run, fix: Remedy) -> bool:
+    """Setting again what was set, and ignored, is no fix. Nor is a larger batch or cutoff than the user's own."""
+    stated = {field: getattr(run.setup, field) for field in fix.changes if run.was_asked_for(field)}
+    is_no_smaller = any(fix.changes[field] >= stated[field] for field in ("batch_size", "seq_len") if field in stated)
+    # Under DeepSpeed the user's bf16 flag makes the weights 16-bit. Nobody should drop it to keep them in fp32.
+    after = fix.report.setup if fix.report else None
+    undoes_16_bits = run.setup.autocast and after and after.uses_zero and after.dtype == "fp32"
+    cannot_run = run.failure and run.failure.memory == "MPS" and "sharding" in fix.changes
+    return bool(fix.settings) and stated != fix.changes and not (is_no_smaller or undoes_16_bits or cannot_run)
 
 
 def _levers(run: Run, seen: Setup, cause: str) -> list[Remedy]:
+    unknown: dict[str, Any] = {}
     if not run.price(seen):  # what the paste leaves out may be anything, so offer every lever
-        unknown = {"batch_size": 2, "attention": "eager", "method": "full" if cause == "optimizer" else "lora"}
-        for field in (field for field in unknown if field in run.assumed and field not in run.inferred):
-            seen = run.changed(seen, **{field: unknown[field]}) or seen
+        heavy = {"batch_size": 2, "attention": "eager", "method": "full" if cause == "optimizer" else "lora"}
+        known = (*run.inferred, *run.proved)
+        unknown = {field: value for field, value in heavy.items() if field in run.assumed and field not in known}
+        seen = run.changed(seen, **unknown) or seen
+    needs_logits = any(thing.adds and not thing.is_the_model for thing in run.unmodelled)  # as DPO does
     remedies = []
-    for field in _AGAINST[cause]:
+    for field in (field for field in _AGAINST[cause] if not (field == "loss" and needs_logits)):
         for lever in LEVERS:
             changes: dict[str, Any] = {k: v for k, v in lever.pull(seen).items() if getattr(seen, k) != v}
             if "seq_len" in changes:
@@ -73,7 +91,9 @@ def _levers(run: Run, seen: Setup, cause: str) -> list[Remedy]:
             is_idle = (field == "seq_len" and not (run.cap or run.model)) or changes.get("optimizer") == "adamw_fused"
             is_another_lever = any(name in changes for name in {"quantization", "offload"} - {field})
             after = run.changed(seen, **changes) if field in changes and not (is_idle or is_another_lever) else None
-            if after and (fix := remedy_for(run, seen, after, (lever.remark,) if lever.remark else ())).settings:
+            if after and _is_news(run, fix := remedy_for(run, seen, after, (lever.remark,) if lever.remark else ())):
+                if field == "batch_size" and field in unknown:
+                    fix = replace(fix, summary="If your batch size is above 1, trade it for accumulation.")
                 remedies.append(fix)
                 break
     return remedies

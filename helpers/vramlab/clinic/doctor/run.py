@@ -25,8 +25,8 @@ _LATER = (
     r"(?:(?:after|at|around|on|for) (?:about |around |roughly |the first |~)?(?:(?:step|iteration) (?:[3-9]|\d{2,})"
     r"|\d{1,2} ?%|(?:[3-9]|\d[\d,]+k?|a few|some|several|many|\d? ?(?:hundred|thousand)s?(?: of)?) (?:training )?"
     r"(?:steps|iter|batches|hours|minutes|epochs)|a while|some time)|half[ -]?way|mid[ -]?(?:way|train|run|epoch)"
-    r"|part[ -]?way|random(?:ly| step| point)|in the middle of"
-    r"|训练到|跑到|一段时间|中途|一半|几[十百]?步|\d\d ?(?:步|个?step)[之以]?后)"
+    r"|part[ -]?way|random(?:ly| step| point)|in the middle of|suddenly|训练到|跑到"
+    r"|一段时间|中途|一半|几[十百]?步|突然|第 ?\d{2,} ?[步个]|\d\d ?(?:步|个?steps?) ?(?:[之以]?后|时|左右))"
 )
 _CLASHING: dict[str, dict[str, Any]] = {"sharding": {"offload": None}, "quantization": {"double_quant": False}}
 
@@ -56,6 +56,7 @@ class Run:
     pooled: int  # the cards that device_map spreads one copy over
     data: "Lengths | None"
     inferred: list[str] = field(default_factory=list)  # of the assumed fields, those that the error points to
+    proved: list[str] = field(default_factory=list)  # the fields whose value the error itself shows
 
     @property
     def failure(self) -> Failure | None:

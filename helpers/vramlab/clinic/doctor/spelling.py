@@ -8,6 +8,7 @@ from ..trainer_settings import changed_settings
 from .findings import LESSONS, Remedy
 from .readers import names
 from .run import Run
+from .summary import listed
 from .trainers import AXOLOTL, LLAMA_FACTORY, TRL
 
 # What changing a field is called, and its lesson.
@@ -91,11 +92,13 @@ def remedy_for(run: Run, before: Setup, after: Setup, effects: tuple[str, ...] =
     fields = [field for field in _WORDS if field in changes]
     fields = [field for field in fields if _PART_OF.get(field) not in fields or changes[field] in ("zero3", "fsdp")]
     values, remarks = changed_settings(before, after, run.trainer.name)
-    guessed = ["gradient_accumulation_steps"] * ("batch_size" in run.assumed and not run.trainer.is_known)
+    guessed = ["gradient_accumulation_steps"] * (
+        "batch_size" in run.assumed and not (run.trainer.is_known and run.model)
+    )
     needless = ["lora_r"] * ("method" in changes) + ["bf16", "fp16"] * ("sharding" in changes and not after.uses_zero)
     values = {key: value for key, value in values.items() if key not in guessed + needless}
     words = [_WORDS[field][0] for field in fields] or ["change these settings"]
-    summary = " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+    summary = listed(words)
     old, new = run.price(before), run.price(after)
     return Remedy(
         summary=f"{summary[0].upper()}{summary[1:]}.",

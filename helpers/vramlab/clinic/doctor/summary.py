@@ -3,10 +3,12 @@
 import re
 
 from ...gpus import find_gpu, gpu_names
+from ...settings import Setup
 from ...units import size
 from .pricing import Price
 from .readers import names
 from .run import Run
+from .trainers import TRL
 
 _KERNELS = {
     "sdpa": "SDPA",
@@ -25,30 +27,38 @@ _PLACES = {
 
 
 def what_was_read(run: Run) -> list[str]:
-    words, model = _words(run), run.model
-    inferred = [*run.inferred, *["gpu"] * ("gpu" in run.assumed)]
+    words, model = in_words(run, run.setup), run.model
+    # An assumption that is not the trainer's default came from some clue: a file's name, a frame, a count in the log.
+    usual = dict.fromkeys(["gpu", "quantization", "sharding", "offload"]) | {"n_gpus": 1, "modules_to_save": ()}
+    usual |= {field: run.trainer.defaults[field] for field in ("method", "lora_rank", "lora_targets")}
+    inferred = run.inferred + [field for field, value in usual.items() if getattr(run.setup, field) != value]
     groups: dict[str, list[str]] = {"stated": [], "default": [], "inferred": []}
     for field, word in words.items():
         is_stated = field not in run.assumed or field == "model"
         groups["stated" if is_stated else "inferred" if field in inferred else "default"].append(word)
-    opening = f"Read {_listed(run.evidence.kinds) or 'a description'}" + f" ({run.trainer.name})" * run.trainer.is_known
+    opening = f"Read {listed(run.evidence.kinds) or 'a description'}" + f" ({run.trainer.name})" * run.trainer.is_known
     lines = [f"{opening}: {', '.join(groups['stated'])}." if groups["stated"] else f"{opening}.", *_the_error(run)]
     if model and groups["default"]:
         lines.append(f"Assumed, as in {run.trainer.label}: {', '.join(groups['default'])}.")
     if model and groups["inferred"]:
-        lines.append(f"Assumed, to match what you saw: {', '.join(groups['inferred'])}.")
+        lines.append(f"Assumed from clues in what you gave: {', '.join(groups['inferred'])}.")
     if model and model.stand_in:
         how = "which is only of about that size" if model.is_rough else "its nearest relative here"
         lines.append(f"Assumed: the shape of {model.stand_in}, {how}.")
+    if run.trainer.name == TRL and run.setup.loss == "chunked" and not run.evidence.settings.any_on(*names.CHUNKED):
+        lines.append(
+            "The loss is priced in chunks of 256 tokens. TRL 1.20 works on tiles of up to 4,096 tokens × 32,768 "
+            "vocabulary entries (512 MiB a copy in fp32), so allow for more."
+        )
     return lines + run.evidence.notes + _missing(run)
 
 
-def _listed(words: list[str]) -> str:
+def listed(words: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
-def _words(run: Run) -> dict[str, str]:
-    setup, is_lora = run.setup, run.setup.method == "lora"
+def in_words(run: Run, setup: Setup) -> dict[str, str]:
+    is_lora = setup.method == "lora"
     targets = "/".join(name.removesuffix("_proj") for name in setup.lora_targets)
     targets = "all linear layers" if setup.lora_targets == "all-linear" else targets
     name = run.model.name if run.model else ""
@@ -62,7 +72,7 @@ def _words(run: Run) -> dict[str, str]:
         "trainable_layers": f"{setup.trainable_layers} layers trained" * bool(setup.trainable_layers),
         "lora_rank": f"rank {setup.lora_rank}" * is_lora,
         "lora_targets": f"adapters on {targets}" * is_lora,
-        "modules_to_save": f"{_listed(list(setup.modules_to_save))} in full" * bool(setup.modules_to_save),
+        "modules_to_save": f"{listed(list(setup.modules_to_save))} in full" * bool(setup.modules_to_save),
         "quantization": setup.quantization or "",
         "prepare_kbit": "k-bit preparation" * setup.prepare_kbit,
         "dtype": setup.dtype if setup.quantization else f"{setup.dtype} weights",
@@ -111,7 +121,7 @@ def _missing(run: Run) -> list[str]:
         wanted.append("the YAML file")
     numbers = settings.all(*names.BATCH[:2], *names.LENGTH[:4], *names.RANK[:2])
     wanted += [f"a number for {name}" for name, value, _ in numbers if isinstance(value, str) and value != "auto"]
-    return [f"For a better answer, also give {_listed(wanted)}."] if wanted else []
+    return [f"For a better answer, also give {listed(wanted)}."] if wanted else []
 
 
 def verdict(run: Run) -> str:

@@ -83,7 +83,9 @@ def _of_batch(part: str, name: str, fit: str, batch: int, length: int, *factors:
 
 
 def _logits(fit: str, batch: int, length: int, vocab: int, width: int, name: str = "the logits") -> Tensor:
-    return _of_batch("logits", name, fit, batch, length, (length, " tokens"), (vocab, " words"), (width, " bytes"))
+    return _of_batch(
+        "logits", name, fit, batch, length, (length, " tokens"), (vocab, " vocabulary entries"), (width, " bytes")
+    )
 
 
 def _scores(fit: str, batch: int, length: int, heads: int, width: int) -> Tensor:
@@ -102,7 +104,7 @@ def _per_token(run: Run, failure: Failure) -> Iterator[Tensor]:
     if failure.place == "head":  # the head makes its logits in the type that it computes in
         widths = (BYTES[setup.compute_dtype], 6 - BYTES[setup.compute_dtype])
 
-    stated = (setup.batch_size, setup.seq_len)
+    stated = (run.eval_batch if run.is_in_evaluation else setup.batch_size, setup.seq_len)
     usual = [(batch, length) for length in _USUAL_LENGTHS for batch in _USUAL_BATCHES]
     usual += [(setup.batch_size, n) for n in _USUAL_LENGTHS] + [(n, setup.seq_len) for n in _USUAL_BATCHES]
 
@@ -116,8 +118,8 @@ def _per_token(run: Run, failure: Failure) -> Iterator[Tensor]:
         fit = "stated" if (batch, length) == stated and (run.cap or "seq_len" not in run.assumed) else "round"
         if vocab:
             yield _logits(fit, batch, length, vocab, width)
-        for words, family in _VOCABULARIES.items() if not vocab else ():
-            yield _logits(fit, batch, length, words, width, f"the logits of a vocabulary like {family}'s")
+        for entries, family in _VOCABULARIES.items() if not vocab else ():
+            yield _logits(fit, batch, length, entries, width, f"the logits of a vocabulary like {family}'s")
         if heads and (is_in_attention or (not run.asks_for_flash and (fit == "stated" or run.trainer.is_old))):
             yield _scores(fit, batch, length, heads, width)
         each = (width, " bytes")
@@ -136,7 +138,7 @@ def _weights(run: Run) -> Iterator[Tensor]:
     options = {
         "a copy of the whole model": ((model.parameters, " parameters"),),
         "one GPU's share of the whole model": ((model.parameters // run.setup.n_gpus, " parameters"),),
-        "the embedding's or the head's table": ((shape.vocab, " words"), (shape.hidden, "")),
+        "the embedding's or the head's table": ((shape.vocab, " vocabulary entries"), (shape.hidden, "")),
         "one of the MLP's matrices": ((shape.intermediate, ""), (shape.hidden, "")),
     }
     if run.setup.n_gpus == 1:

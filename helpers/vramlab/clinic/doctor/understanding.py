@@ -27,7 +27,7 @@ def understand(
         _forget_what_was_only_said(evidence)
     card, is_card_inferred = find_card(evidence, gpu)
     count, is_count_inferred = (n_gpus, False) if n_gpus is not None else count_gpus(evidence)
-    fields, unmodelled = find_fields(evidence, trainer, model, card), find_unmodelled(evidence, model)
+    fields, unmodelled = find_fields(evidence, trainer, model, card, count), find_unmodelled(evidence, model)
     assumed = ["model"] * bool(model and model.stand_in) + ["gpu"] * is_card_inferred + fields.assumed
     assumed += ["n_gpus"] * is_count_inferred
 

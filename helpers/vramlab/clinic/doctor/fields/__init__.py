@@ -11,8 +11,8 @@ from .step import add_batch, add_checkpointing, add_loss_and_optimizer
 from .what_trains import add_method, add_quantization
 
 
-def find_fields(evidence: Evidence, trainer: Trainer, model: Model | None, card: Gpu | None) -> Fields:
-    fields = Fields(evidence, trainer, model, card)
+def find_fields(evidence: Evidence, trainer: Trainer, model: Model | None, card: Gpu | None, n_gpus: int) -> Fields:
+    fields = Fields(evidence, trainer, model, card, n_gpus)
     # Each may look at what those before it found.
     for add in (add_quantization, add_method, add_batch, add_sharding, add_checkpointing, add_loss_and_optimizer):
         add(fields)

@@ -9,9 +9,12 @@ from ..trainers import Trainer
 
 
 class Fields(dict[str, Any]):
-    def __init__(self, evidence: Evidence, trainer: Trainer, model: Model | None, card: Gpu | None) -> None:
+    def __init__(
+        self, evidence: Evidence, trainer: Trainer, model: Model | None, card: Gpu | None, n_gpus: int
+    ) -> None:
         self.evidence, self.settings, self.trainer = evidence, evidence.settings, trainer
         self.model, self.shape, self.card = model, model.shape if model else None, card
+        self.n_gpus = n_gpus
         self.frames = evidence.failure.frames if evidence.failure else ""
         self.assumed: list[str] = []  # the fields that the paste did not give
         self.is_always_full = False  # packing or padding makes every row as long as the cutoff

@@ -59,7 +59,8 @@ def _as_stated(fields: Fields) -> tuple[str | None, str | None]:
 
 def _is_loaded_by_trl(fields: Fields) -> bool:
     """Handed only a name, TRL loads it in fp32, even with bf16=True."""
-    return fields.trainer.name == TRL and fields.evidence.is_whole and "from_pretrained" not in fields.settings
+    is_handed = fields.evidence.is_whole or fields.evidence.command.startswith("trl ")
+    return fields.trainer.name == TRL and is_handed and "from_pretrained" not in fields.settings
 
 
 def _loads_in_fp32(fields: Fields) -> bool:

@@ -14,7 +14,13 @@ _OPTIMIZERS |= {"fused|32bit": "adamw_fused", "adam": "adamw"}  # bitsandbytes' 
 def add_batch(fields: Fields) -> None:
     settings = fields.settings
     fields.take("batch_size", settings.count(*names.BATCH))
-    fields.take("grad_accumulation", settings.count(*names.ACCUMULATION), 1)
+    # Some scripts take the rows of a whole update beside the micro-batch.
+    whole = settings.count("global_batch_size", "batch_size", "train_batch_size", "deepspeed.train_batch_size") or 0
+    fields.take(
+        "grad_accumulation",
+        settings.count(*names.ACCUMULATION),
+        max(1, whole // (fields["batch_size"] * fields.n_gpus)),
+    )
     # LLaMA-Factory has a max_length too, but that is for generating.
     keys = ("cutoff_len", "seq_len") if fields.trainer.name == LLAMA_FACTORY else names.LENGTH
     halves = sum(settings.count(*half) or 0 for half in (names.SOURCE_LENGTH, names.TARGET_LENGTH))

@@ -10,6 +10,7 @@ from .keywords import Fields
 
 _PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 _FUSED = dict.fromkeys(["c_attn", "w_pack", "query_key_value", "qkv_proj", "wqkv"], _PROJECTIONS[:3])
+_USUAL_RANKS = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256, 512)
 _TABLES = {"embed_tokens": "embed_tokens", "wte": "embed_tokens", "lm_head": "lm_head", "output_layer": "lm_head"}
 
 
@@ -18,6 +19,11 @@ def add_quantization(fields: Fields) -> None:
     is_four = settings.any_on(*names.FOUR_BITS) or settings.word(*names.METHOD) == "qlora"
     is_four |= bool(fields.model and re.search(r"bnb.4bit", fields.model.name.lower()))
     bits = "4" if is_four else "8" if settings.any_on(*names.EIGHT_BITS) else None
+    bits = bits or ("8" if settings.switch("quantization") else None)  # a bare flag, from before there were 4 bits
+    if fields.trainer.name == LLAMA_FACTORY and any(
+        given.kind in ("command", "YAML") for given in settings.all("load_in_4bit", "load_in_8bit")
+    ):
+        bits = None  # it has no such switch, as checks.py says
     has_switch = bool(settings.all(*names.FOUR_BITS, *names.EIGHT_BITS))
     given = re.search(r"(?<!\d)[48](?!\d)", settings.word(*names.BITS))
     if given and not (has_switch and settings.is_described(*names.BITS)):
@@ -99,8 +105,8 @@ def _from_the_count(shape: Shape, trainable: int, rank: int | None) -> tuple[tup
     table = shape.vocab * shape.hidden
     choices = {
         _PROJECTIONS: "all-linear",
-        _PROJECTIONS[:4]: _PROJECTIONS[:4],
         ("q_proj", "v_proj"): ("q_proj", "v_proj"),
+        _PROJECTIONS[:4]: _PROJECTIONS[:4],
     }
     sizes = {
         value: shape.layers * sum(shape.linears[name].inputs + shape.linears[name].outputs for name in targets)
@@ -109,7 +115,7 @@ def _from_the_count(shape: Shape, trainable: int, rank: int | None) -> tuple[tup
     for tables in range(3):
         for targets, each_rank in sizes.items():
             found, rest = divmod(trainable - tables * table, each_rank)
-            if not rest and 0 < found <= 1024 and rank in (None, found):
+            if not rest and (found == rank if rank else found in _USUAL_RANKS):
                 return (found, targets), tables
     beyond = (trainable - (rank or 64) * sizes["all-linear"]) / table  # what no usual adapter accounts for
     return (None, None), min(2, round(beyond)) if 0.7 < beyond < 2.6 else 0

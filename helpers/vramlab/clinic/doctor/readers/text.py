@@ -79,6 +79,9 @@ def cleaned(text: str, notes: list[str]) -> str:
     text = re.sub(
         r"(?m)^\| *`?([A-Za-z][\w -]{0,50}?)`? *\| *([^|\n]{1,200}?) *\| *$", r"\1: \2", text
     )  # a table's row
+    text = re.sub(r"(=\d{1,9})(?=[\u4e00-\u9fff])", r"\1 ", text)  # Chinese goes on after a value with no space
+    if not re.search(r"[^\n]\n[^\n]", text):  # some editors put a blank line after every line
+        text = text.replace("\n\n", "\n")
     text = re.sub(r"\n{4,}", "\n\n", re.sub(r" {200,}", " ", text)).replace("\\_", "_")
     return "\n".join(_without_line_numbers([line.rstrip() for line in text.split("\n")]))
 

@@ -88,12 +88,12 @@ def _split(text: str) -> tuple[str, str]:
         if _FRAME.match(line):
             frames.append(line)
             indent, is_next, is_numbered = depth, line.lstrip().startswith('File "'), True
-        elif is_numbered and _CONTEXT.match(line):
+        elif (is_numbered and _CONTEXT.match(line)) or (is_next and not line):
             continue
         elif indent is not None and line and (depth > indent or (is_next and not _ERROR.match(line))):
             frames.append(line)  # the line after a frame is its code, even where the paste lost the indentation
             is_next = False
         else:
             rest.append(line)
-            indent, is_numbered = None, is_numbered and not line
+            indent, is_next, is_numbered = None, False, is_numbered and not line
     return "\n".join(frames), "\n".join(rest)
