@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..catalog import hub_id, local_config, model_label, model_names
+from ..catalog import is_known_offline, local_config, model_label
 from ..errors import VramLabError
 from ..shapes import model_shape
 from .models import DTYPES
@@ -53,7 +53,7 @@ def model_fields(model: Any, folder: Path) -> dict[str, Any]:
     config = {**model.config.to_dict(), "quantization_config": None}  # Setup has its own field for that
     written.write_text(json.dumps(config, default=str), encoding="utf-8")
     try:
-        is_known = name and (hub_id(name) in model_names() or local_config(name))  # never wait for a download
+        is_known = name and (is_known_offline(name) or local_config(name))  # never wait for a download
         if is_known and model_shape(name, depth) == model_shape(str(written)):
             return {"model": name, "layers": depth if depth < model_shape(name).layers else None}
     except VramLabError:
