@@ -80,7 +80,7 @@ segments(
 # `nvidia-smi` climbs and never falls. It is not a leak, and on a roomy card it does no harm.
 #
 # Should you believe a modelled number? Here it is against a run that someone published from a real T4. Nothing in it
-# is fitted.
+# is fitted. (It is not always this close. The project's `docs/accuracy.md` has the errors over twenty such runs.)
 
 # %%
 published = published_runs()["fitcheck-tinyllama-1.1b-chat-v1.0-lora-eager-b2-s1024"]
@@ -178,8 +178,8 @@ try_step(rows_at_once=1)
 # list of processes, it reads:
 #
 # > CUDA out of memory. **Tried** to allocate 1.50 GiB. GPU 0 has a total **capacity** of 23.64 GiB of which 0.90 GiB
-# > is **free**. Of the allocated memory 20.10 GiB is **allocated** by PyTorch, and 2.15 GiB is **reserved** by PyTorch
-# > **but unallocated**.
+# > is **free**. Of the allocated memory 20.10 GiB is **allocated** by PyTorch, and 2.15 GiB is **reserved** by
+# PyTorch > **but unallocated**.
 #
 # That last number is the holes. Read them in this order:
 #
