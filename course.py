@@ -132,7 +132,8 @@ def open_course(options: list[str]) -> int:
 
 
 def what_to_test(options: list[str]) -> list[str]:
-    in_parallel = ["--numprocesses=2", "--dist=loadscope"]  # loadscope keeps a notebook's cells together
+    # A notebook's cells stay together, and the lessons, which take longest, go first.
+    in_parallel = ["--numprocesses=2", "--dist=loadscope", "--no-loadscope-reorder"]
     if not options:
         return [*in_parallel, "notebooks", "labs", "tests"]
     if options[0] == "package":

@@ -2,6 +2,7 @@
 
 import json
 import platform
+import traceback
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -22,9 +23,11 @@ def start() -> None:
 
     def noting(report: Report, **fields: Any) -> None:
         create(report, **fields)
-        _shown[report.setup] = None
-        if report.source == "measured":
-            _measured[report.setup] = report
+        # `plan` and `doctor` try hundreds of setups on the way to an answer, and show none of those.
+        if not any(".clinic" in frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None)):
+            _shown[report.setup] = None
+        if report.source == "measured":  # each rank makes a report, and the fullest one counts
+            _measured[report.setup] = max(_measured.get(report.setup, report), report, key=lambda r: r.peak_bytes)
 
     Report.__init__ = noting  # type: ignore[method-assign, assignment]
 

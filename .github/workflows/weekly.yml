@@ -27,7 +27,7 @@ jobs:
       - run: python -m pip install --editable ".[dev]"
       - run: vramlab fetch
       - run: vramlab check
-      - run: python -m pytest --nbval --nbval-current-env --numprocesses=2 --dist=loadscope notebooks labs tests
+      - run: python -m pytest --nbval --nbval-current-env --numprocesses=2 --dist=loadscope --no-loadscope-reorder notebooks labs tests
 
   colab:
     name: Colab's libraries

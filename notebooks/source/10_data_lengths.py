@@ -178,9 +178,10 @@ with torch.no_grad():
     leaky = whole_model(joined, labels=labels, use_cache=False).loss
     sealed = whole_model(joined, labels=labels, position_ids=positions, use_cache=False).loss
 
-print(f"Each text alone:          {alone:.3f}")
-print(f"Packed, no position_ids:  {leaky:.3f}")
-print(f"Packed, and position_ids: {sealed:.3f}")
+print(f"Each text alone:          {alone:.2f}")
+print(f"Packed, no position_ids:  {leaky:.2f}")
+print(f"Packed, and position_ids: {sealed:.2f}")
+print("The last equals the first, to four digits:", torch.allclose(sealed, alone, rtol=1e-4))
 del whole_model
 
 # %% [markdown]
