@@ -1,106 +1,128 @@
-"""What a release offered keeps working. tools/release.py describes each in tests/releases/; never edit those."""
+"""What the docs and lessons of the last release show keeps working, and what any release stored still opens.
 
+tools/release.py describes each release in tests/releases/. Never edit those files.
+"""
+
+import inspect
 import json
 import os
+import shutil
 import tomllib
-from functools import cache
 
 import pytest
 import release
 from huggingface_hub import constants
 from scores import errors, pairs
-from vramlab.cli import main
-from vramlab.stick import MANIFEST, MODELS, NEEDED_FILES, STICK, is_cached, use_stick
+from shown_names import find, signature_of, takes
 
-from vramlab import Report, estimate, find_gpu, model_shape
-
-each_release = pytest.mark.parametrize("folder", sorted(release.RELEASES.iterdir()), ids=lambda path: path.name)
-
-
-def offered(folder):
-    return json.loads((folder / "offered.json").read_text())
+from vramlab import Report, Setup, estimate, find_gpu, model_shape
+from vramlab.commands import main
+from vramlab.machine.stick import MANIFEST, MODELS, NEEDED_FILES, STICK, is_cached, use_stick
+from vramlab.teach import Guess, finish_lesson
+from website.browser.address import read_query
 
 
-def still_takes(before, now):
-    """Whether every call that the arguments `before` allowed still means the same."""
-    if before is None or now is None:
-        return before == now
-    positional = before[: before.index("*")] if "*" in before else before
-    added = [argument for argument in now if argument not in before]
-    return now[: len(positional)] == positional and set(before) <= set(now) and all("=" in a or "*" in a for a in added)
+def each_stored(name):
+    paths = sorted(release.RELEASES.glob(f"*/{name}"))
+    assert paths
+    return pytest.mark.parametrize("path", paths, ids=lambda path: path.parent.name)
+
+
+def offered(name):
+    (path,) = release.RELEASES.glob(f"*/{name}.json")
+    return json.loads(path.read_text())
+
+
+def broken_by(signature, shown):
+    """The shown calls that would now fail, and the arguments whose default has changed."""
+    calls = [call for call in shown["calls"] if takes(signature, call) is None]
+    defaults = {name: repr(parameter.default) for name, parameter in signature.parameters.items()}
+    return calls + [name for name, default in shown["defaults"].items() if defaults.get(name) != default]
 
 
 @pytest.mark.parametrize(
-    ("now", "works"),
+    ("now", "broken"),
     [
-        (["a", "b=1", "d=2", "*", "e=3", "c=0"], True),
-        (["a", "b=2", "*", "c=0"], False),
-        (["a", "d=2", "b=1", "*", "c=0"], False),
-        (["a", "b=1", "*", "c=0", "d"], False),
-        (["a", "*", "b=1", "c=0"], False),
-        (["a", "b=1"], False),
-        (None, False),
+        (lambda a, b=1, d=2, *, e=3, c=0: None, []),
+        (lambda a, b=2, *, c=0: None, ["b"]),
+        (lambda a, *, b=1, c=0: None, ["_, _"]),
+        (lambda a, b=1: None, ["_, c"]),
+        (lambda a, b=1, *, c=0, d: None, ["_, _", "_, c"]),
     ],
 )
-def test_the_comparison_allows_only_new_optional_arguments(now, works):
-    assert still_takes(["a", "b=1", "*", "c=0"], now) == works
+def test_the_comparison_finds_what_would_break_a_program(now, broken):
+    assert broken_by(inspect.signature(now), {"calls": ["_, _", "_, c"], "defaults": {"b": "1"}}) == broken
 
 
-@each_release
-def test_every_name_takes_the_same_arguments(folder):
-    before, describe = offered(folder)["names"], cache(release.describe)
-
-    def now(key):
-        module, name = key.split(":")
-        return describe(f"{module}:{name.split('.')[0]}")[key]
-
-    assert {key: now(key) for key in before if not still_takes(before[key], now(key))} == {}
-    assert {
-        key for key in before if "." not in key.split(":")[1] and key.startswith(("vramlab:", "vramlab.teach:"))
-    } <= {*release.public_names()}
+def test_every_name_takes_the_calls_that_were_shown():
+    things = {key: (find(key), shown) for key, shown in offered("names").items()}
+    broken = {key: broken_by(signature_of(thing), shown) for key, (thing, shown) in things.items() if shown}
+    assert {key: what for key, what in broken.items() if what} == {}
 
 
-@each_release
-def test_every_command_has_its_flags(folder):
-    for command, before in offered(folder)["flags"].items():
+def test_every_command_has_its_flags():
+    for command, before in offered("flags").items():
         now = release.flags_of(command)
         assert before.items() <= now.items()
         assert not any("required" in now[flag] for flag in now.keys() - before.keys())
 
 
-@each_release
-def test_every_command_prints_its_json_keys(folder, tmp_path):
+def test_every_command_prints_its_json_keys(tmp_path):
     answers = release.answers(tmp_path)
-    for command, before in offered(folder)["keys"].items():
+    for command, before in offered("keys").items():
         assert set(before) - set(release.keys_in(answers[command])) == set(), command
 
 
-@each_release
-def test_a_stored_report_opens_whole(folder):
-    stored = json.loads((folder / "report.json").read_text())
+@each_stored("addresses.json")
+def test_a_stored_address_of_the_planner_gives_the_same_setup(path):
+    for query, stored in json.loads(path.read_text()).items():
+        values, mistakes, strangers = read_query(query)
+        assert mistakes == strangers == []
+        assert stored.items() <= json.loads(json.dumps(Setup(**values).to_dict())).items()
+
+
+@each_stored("vramlab-progress.json")
+def test_stored_progress_is_shown_and_kept(path, my_course, monkeypatch, capsys):
+    stored = json.loads(path.read_text())
+    shutil.copy(path, my_course)
+    monkeypatch.chdir(my_course)
+    ((question, entry),) = stored["guesses"].items()
+    assert Guess(question, 0, 9999, "MiB").slider.value == entry["value"]
+    finish_lesson("01")
+    now = json.loads((my_course / path.name).read_text())
+    assert now["lessons"].pop("01")
+    assert now == stored
+    capsys.readouterr()
+    assert main(["progress"]) == 0
+    assert entry["guess"] in capsys.readouterr().out
+
+
+@each_stored("report.json")
+def test_a_stored_report_opens_whole(path):
+    stored = json.loads(path.read_text())
     again = json.loads(json.dumps(Report.from_dict(stored).to_dict()))
     assert stored.pop("setup").items() <= again["setup"].items() and stored.items() <= again.items()
 
 
-@each_release
-def test_a_stored_verify_row_can_be_scored(folder):
-    (error,) = errors(pairs([json.loads((folder / "verify.jsonl").read_text())], "allocated_bytes", estimate))
+@each_stored("verify.jsonl")
+def test_a_stored_verify_row_can_be_scored(path):
+    (error,) = errors(pairs([json.loads(path.read_text())], "allocated_bytes", estimate))
     assert error < 0.01
 
 
-@each_release
-def test_a_stored_team_file_opens(folder, monkeypatch):
-    monkeypatch.setenv("VRAMLAB_TEAM", str(folder / "vramlab.toml"))
+@each_stored("vramlab.toml")
+def test_a_stored_team_file_opens(path, monkeypatch):
+    monkeypatch.setenv("VRAMLAB_TEAM", str(path))
     assert find_gpu("Timed").tflops_16bit == 100 and model_shape("inline-0.1B").hidden == 128
 
 
-@each_release
-def test_a_stored_stick_opens(folder, tmp_path, monkeypatch):
+@each_stored(MANIFEST)
+def test_a_stored_stick_opens(path, tmp_path, monkeypatch):
     for model in MODELS:  # small stand-ins, whose checksums the stored manifest has
         (tmp_path / "models" / model).mkdir(parents=True)
         for name in NEEDED_FILES:
             (tmp_path / "models" / model / name).write_text(f"{name} of {model}")
-    (tmp_path / MANIFEST).write_bytes((folder / MANIFEST).read_bytes())
+    (tmp_path / MANIFEST).write_bytes(path.read_bytes())
     monkeypatch.setattr(os, "environ", {**os.environ, STICK: str(tmp_path)})
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))

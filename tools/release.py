@@ -4,12 +4,9 @@ python tools/release.py NAME      writes tests/releases/NAME/, once, when main i
 """
 
 import argparse
-import ast
 import contextlib
-import inspect
 import io
 import json
-import re
 import sys
 import tarfile
 import tempfile
@@ -19,55 +16,23 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from opening import ROOT, stored_notebooks
+from opening import ROOT
+from shown_names import shown_names
 
 import vramlab
-import vramlab.teach
 from vramlab import commands
+from vramlab.teach import Guess, check, finish_lesson
+
+sys.path.append(str(ROOT))  # for the website
 
 RELEASES = ROOT / "tests" / "releases"
-
-
-def public_names() -> list[str]:
-    """What the two packages export, and whatever a lesson or a lab imports, as "module:name"."""
-    names = {f"{package.__name__}:{name}" for package in (vramlab, vramlab.teach) for name in package.__all__}
-    for path in stored_notebooks():
-        cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
-        code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
-        for node in ast.walk(ast.parse(code)):
-            if isinstance(node, ast.ImportFrom) and str(node.module).startswith("vramlab"):
-                names |= {f"{node.module}:{alias.name}" for alias in node.names}
-    return sorted(names)
-
-
-def describe(public_name: str) -> dict[str, list[str] | None]:
-    """The arguments of a function, or of a class and each of its own methods. `None` stands for a plain value."""
-    module, name = public_name.split(":")
-    thing = getattr(import_module(module), name)
-    if not inspect.isclass(thing):
-        return {public_name: arguments_of(thing)}
-    ours = [base for base in thing.__mro__ if base.__module__.startswith("vramlab")]
-    members = {member for base in ours for member in [*vars(base), *inspect.get_annotations(base)] if member[0] != "_"}
-    described = {f"{public_name}.{member}": arguments_of(getattr(thing, member, None)) for member in sorted(members)}
-    return {public_name: arguments_of(thing.__init__), **described}
-
-
-def arguments_of(function: Any) -> list[str] | None:
-    """As Python writes them, without annotations: ["setup", "*", "timed=True"]."""
-    if not (inspect.isfunction(function) or inspect.ismethod(function)):
-        return None
-    written: list[str] = []
-    for parameter in inspect.signature(function).parameters.values():
-        if parameter.kind == parameter.KEYWORD_ONLY and not any(earlier[0] == "*" for earlier in written):
-            written.append("*")
-        written.append(str(parameter.replace(annotation=parameter.empty)))
-    return [argument for argument in written if argument != "self"]
+OFFERED = ("names.json", "flags.json", "keys.json")
 
 
 def flags_of(command: str) -> dict[str, str]:
     """Each flag of a command, with how many values it takes and its default."""
     parser = argparse.ArgumentParser(add_help=False)
-    import_module(f"{commands.__name__}.{command}").add_arguments(parser)
+    import_module(f"{commands.__name__}.{command.replace('-', '_')}").add_arguments(parser)
     return {
         flag: f"nargs={action.nargs} default={action.default}" + " required" * action.required
         for action in parser._actions
@@ -84,11 +49,14 @@ def answers(folder: Path) -> dict[str, Any]:
     calls = {
         "check": ["team"],
         "doctor": [str(ROOT / "data" / "cases" / "5_out_of_memory_halfway.txt")],
+        "dry-run": ["--layers", "1", "--seq-len", "16"],
         "estimate": too_big,
         "fetch": [],
+        "hardware": [*too_big[:2], "--gpus", "H100", "--price", "H100=2"],
         "init": [str(folder / "copy")],
         "lengths": [str(folder / "data.jsonl")],
         "plan": too_big,
+        "progress": [str(folder / "copy")],
         "verify": ["--out", str(folder / "verify.jsonl")],
     }
     printed = {}
@@ -112,26 +80,62 @@ def keys_in(value: Any, prefix: str = "") -> Iterator[str]:
                 yield from keys_in(item, f"{prefix}{key}.")
 
 
+def learn_in(copy: Path) -> None:
+    """Leave a guess, an exercise and a finished lesson in the copy's progress file."""
+    with contextlib.chdir(copy), contextlib.redirect_stdout(io.StringIO()):
+        guess = Guess("At its fullest, how much memory does one training step take?", 500, 5000, "MiB", step=50)
+        guess.slider.value = 1500
+        guess.reveal(2269, "measured")
+        check("00.1", lambda *_: 0)
+        finish_lesson("00")
+
+
+def addresses() -> dict[str, dict[str, Any]]:
+    """Addresses of the planner that between them use every field, each with the setup that it stands for."""
+    from website.browser.address import as_query, read_query
+
+    qlora = vramlab.Setup(model="Qwen3-14B", gpu="RTX 4090", dtype="bf16", autocast="bf16", quantization="nf4")
+    sharded = vramlab.Setup(model="Llama-3-8B", gpu="A100-80GB", method="full", n_gpus=16, optimizer="adamw_fused")
+    setups = [
+        vramlab.Setup(model="Llama-2-7B", gpu="T4"),
+        qlora.replace(double_quant=True, prepare_kbit=True, lora_rank=64, lora_dropout=0.05, trainable_layers=4),
+        qlora.replace(lora_targets=["q_proj", "v_proj"], modules_to_save=["lm_head"], trainable_dtype="bf16"),
+        qlora.replace(checkpointing=True, offload_activations=True, fused_kernels=True, loss="liger", seq_len=32768),
+        qlora.replace(layers=4, vocab=2000, padded=True, attention="eager", keep_logits=True, linear_kernel="fla"),
+        qlora.replace(objective="grpo", prompt_len=64, generations=4, rollout_share=0.4, batch_size=4),
+        sharded.replace(sharding="zero3", offload="all", zero_bucket=10**8, zero_prefetch=10**7, grad_accumulation=2),
+        sharded.replace(sharding="fsdp", fsdp_version=1, gpus_per_node=4, network_gb_per_s=12.5),
+    ]
+    return {query: vramlab.Setup(**read_query(query)[0]).to_dict() for query in map(as_query, setups)}
+
+
 def write(release: Path) -> None:
     release.mkdir(parents=True)
     with tempfile.TemporaryDirectory() as scratch:
-        printed = answers(Path(scratch))
+        printed, copy = answers(Path(scratch)), Path(scratch, "copy")
         (release / "verify.jsonl").write_bytes(Path(scratch, "verify.jsonl").read_bytes())
         with tarfile.open(release / "copy.tar.xz", "w:xz") as archive:
-            archive.add(Path(scratch, "copy"), ".")
+            archive.add(copy, ".")
+        learn_in(copy)
+        (release / "vramlab-progress.json").write_bytes((copy / "vramlab-progress.json").read_bytes())
     report = vramlab.measure(vramlab.Setup(layers=1, seq_len=16))
     short = report.to_dict() | {"timeline": [moment._asdict() for moment in vramlab.report.thinned(report.timeline, 3)]}
     (release / "report.json").write_text(json.dumps(short) + "\n", encoding="utf-8")
-    offered = {
-        "names": {key: value for name in public_names() for key, value in describe(name).items()},
-        "flags": {command: flags_of(command) for command in printed},
-        "keys": {command: sorted(set(keys_in(answer))) for command, answer in printed.items()},
-    }
-    one_list_a_line = re.sub(r"\[\n[^\]]*\]", lambda m: json.dumps(json.loads(m[0])), json.dumps(offered, indent=1))
-    (release / "offered.json").write_text(one_list_a_line + "\n", encoding="utf-8")
+    _write_by_line(release / "addresses.json", addresses())
+    _write_by_line(release / "names.json", shown_names())
+    _write_by_line(release / "flags.json", {command: flags_of(command) for command in printed})
+    _write_by_line(release / "keys.json", {command: sorted(set(keys_in(one))) for command, one in printed.items()})
+
+
+def _write_by_line(path: Path, entries: dict[str, Any]) -> None:
+    lines = [f" {json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items()]
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
 
 
 if __name__ == "__main__":
     if len(sys.argv) != 2 or (RELEASES / sys.argv[1]).exists():
         sys.exit("Give a new name for the release, such as its commit.")
     write(RELEASES / sys.argv[1])
+    for earlier in set(RELEASES.iterdir()) - {RELEASES / sys.argv[1]}:
+        for name in OFFERED:  # of an earlier release, only what users stored is still held
+            (earlier / name).unlink(missing_ok=True)

@@ -270,6 +270,16 @@ def test_a_lesson_hides_its_answer_until_the_guess_and_its_widget_is_live(visit)
     expect(widget.locator(".verdict")).to_have_text("显存不足")
 
 
+@pytest.mark.parametrize(("stored", "state"), [("35", "made"), ("skipped", "skipped")])
+def test_a_guess_that_a_release_stored_in_the_browser_opens(visit, stored, state):
+    page = visit("notebooks/03_lora_rank.html")
+    page.evaluate("value => localStorage.setItem('vramlab-guess-1:03_lora_rank', value)", stored)
+    page.reload()
+    expect(page.locator(".guess")).to_have_attribute("data-state", state)
+    if state == "made":
+        expect(page.locator("details.answer .yours b")).to_contain_text("35%")
+
+
 def test_the_doctor_answers_as_the_command_does_and_keeps_the_text(visit, tmp_path, capsys):
     def command(text, *flags):
         """Less its last line about flags."""
