@@ -7,7 +7,7 @@ import sys
 import tempfile
 import tomllib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from .._files import PINS, PROJECT
@@ -26,22 +26,29 @@ def platform_name() -> str:
 
 def download(model: str) -> Path:
     """The model's folder in Hugging Face's cache, with its tokenizer. What is there already is not fetched again."""
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
-    try:
-        if is_cached(model):
-            return Path(hf_hub_download(model, "config.json", local_files_only=True)).parent
-        # File by file, because some mirrors cannot list a repository.
-        folder = Path(hf_hub_download(model, "config.json")).parent
-        for name in _FILES:
-            with suppress(EntryNotFoundError):  # not every model has every file
-                hf_hub_download(model, name)
-    except Exception as error:  # the hub client raises many kinds, and the ways out are the same
-        raise download_error(model, error) from None
+    # File by file, because some mirrors cannot list a repository.
+    for name in NEEDED_FILES if constants.HF_HUB_OFFLINE else _FILES:
+        if try_to_load_from_cache(model, name):  # it is here, or the hub has said that it does not exist
+            continue
+        try:
+            hf_hub_download(model, name)
+        except Exception as error:  # the hub client raises many kinds, and the ways out are the same
+            if name in NEEDED_FILES or not _is_not_found(error):
+                raise download_error(model, error) from None
     if not is_cached(model):
         raise download_error(model, FileNotFoundError("some of its files did not arrive"))
-    return folder
+    return Path(hf_hub_download(model, "config.json", local_files_only=True)).parent
+
+
+def _is_not_found(error: BaseException | None) -> bool:
+    """Only the server's own "404" means that a model lacks a file. The hub client may wrap it in another error."""
+    while error:
+        if getattr(getattr(error, "response", None), "status_code", None) == 404:
+            return True
+        error = error.__cause__
+    return False
 
 
 def gather_models(stick: Path) -> None:
