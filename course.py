@@ -2,13 +2,15 @@
 
 python course.py         install if need be, then open your own copy of the course where you left off
 python course.py setup   only install. --dev adds the test tools; --cuda takes torch for NVIDIA cards, even without one
+                         --simulator makes a second environment, .venv-cuda, for `vramlab rehearse` (Linux; 5 GB)
 python course.py check   install if need be, then see whether this machine can run the lessons
 python course.py test    install if need be, with the test tools, then run ruff, mypy, pytest and every notebook
 python course.py site    install if need be, with the test tools, then build the website and the slides into _site/
 
 `--lang zh` makes your copy Chinese, and it stays so until you give `--lang en`.
 `--stick DIR` takes the libraries and models from a folder that `vramlab fetch` made, as VRAMLAB_STICK does.
-`test package` leaves out the notebooks and the slow tests; `test 05` runs one lesson and its lab.
+`test slow` runs the rest: browsers, several ranks, and the course on a simulated GPU. It downloads about 6 GB.
+`test package` leaves out the notebooks; `test 05` runs one lesson and its lab, twice.
 Other options after `test` go to pytest, and after `course.py` to JupyterLab (--no-browser, --port 9000).
 """
 
@@ -30,19 +32,23 @@ VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 STAMP = VENV / "vramlab-installed.txt"  # UNFINISHED, or a fingerprint and the words "dev", "cpu" or "cuda"
 UNFINISHED = "unfinished"
+SIMULATOR = ROOT / ".venv-cuda"
 MY_COURSE = ROOT / "my-course"
 FIRST_LESSON = "00_where_memory_goes.ipynb"
 LONGEST_FOLDER = 67  # Windows stops at 259 characters, and torch's deepest file adds 192
 STICK = "VRAMLAB_STICK"
 CPU_BUILDS = "https://download.pytorch.org/whl/cpu"
+# A notebook's cells stay together, and the lessons, which take longest, go first.
+IN_PARALLEL = ["--numprocesses=2", "--dist=loadscope", "--no-loadscope-reorder"]
 PLATFORM = f"{sys.platform}-{platform.machine().lower()}-python{sys.version_info[0]}.{sys.version_info[1]}"
 
 
 def run(*arguments: object) -> int:
-    """Run a module with the environment's Python, as if the environment were activated."""
+    """Run a module or a script with the environment's Python, as if the environment were activated."""
     path = os.pathsep.join([str(PYTHON.parent), os.environ.get("PATH", "")])
     environment = dict(os.environ, PATH=path, JUPYTER_PREFER_ENV_PATH="1")
-    return subprocess.call([str(PYTHON), "-m", *map(str, arguments)], cwd=ROOT, env=environment)
+    as_module = [] if str(arguments[0]).endswith(".py") else ["-m"]
+    return subprocess.call([str(PYTHON), *as_module, *map(str, arguments)], cwd=ROOT, env=environment)
 
 
 def run_to_the_end(*arguments: object) -> int:
@@ -96,11 +102,31 @@ def has_nvidia_card() -> bool:
     return bool(shutil.which("nvidia-smi")) or os.path.exists("/proc/driver/nvidia/version")
 
 
+def torch_version() -> str:
+    return re.findall(r"(?m)^torch==(\S+)", (ROOT / "constraints.txt").read_text())[0]
+
+
+def require_a_known_python() -> None:
+    if not (3, 11) <= sys.version_info[:2] <= (3, 13):
+        found = ".".join(map(str, sys.version_info[:2]))
+        sys.exit(f"VRAM Lab needs Python 3.11 to 3.13, and this is {found}. Try `python3.12 course.py`.")
+
+
+def make_environment(folder: Path) -> None:
+    print(f"Making the environment in {folder.name} ...", flush=True)
+    base_python = getattr(sys, "_base_executable", sys.executable)  # not the one about to be deleted
+    if subprocess.call([base_python, "-m", "venv", "--clear", str(folder)]):
+        sys.exit(
+            f"Could not make {folder.name}. If it is active, deactivate it. "
+            "Debian and Ubuntu need the package python3-venv."
+        )
+
+
 def install_torch_for_cpu() -> None:
     """On Linux, PyPI's torch brings several GB of CUDA. PyTorch's own site has the same version without it."""
-    pin = re.findall(r"(?m)^torch==\S+", (ROOT / "constraints.txt").read_text())
+    pin = f"torch=={torch_version()}"
     print("This machine has no NVIDIA card, so it gets torch's small build for CPUs.", flush=True)
-    if run("pip", "install", "--no-deps", "--retries=1", "--timeout=20", "--index-url", CPU_BUILDS, *pin):
+    if run("pip", "install", "--no-deps", "--retries=1", "--timeout=20", "--index-url", CPU_BUILDS, pin):
         print("That build could not be downloaded, so torch comes from PyPI. It is larger, and works too.", flush=True)
 
 
@@ -112,9 +138,7 @@ def set_up(dev: bool = False, cuda: bool = False) -> None:
     wanted = [fingerprint(), *build, *(["dev"] if dev else [])]
     if stamp == wanted:
         return
-    if not (3, 11) <= sys.version_info[:2] <= (3, 13):
-        found = ".".join(map(str, sys.version_info[:2]))
-        sys.exit(f"VRAM Lab needs Python 3.11 to 3.13, and this is {found}. Try `python3.12 course.py`.")
+    require_a_known_python()
     if (sys.platform, platform.machine()) == ("darwin", "x86_64"):
         sys.exit(
             "PyTorch has no build for Intel Macs. Use Colab (docs/installing.md), or on Apple silicon an arm64 Python."
@@ -127,12 +151,7 @@ def set_up(dev: bool = False, cuda: bool = False) -> None:
     # An install that was cut off can leave half a package that pip believes whole, so start afresh.
     # pip would also take torch's build for CPUs for the one with CUDA, as they have the same version.
     if UNFINISHED in stamp or (cuda and "cpu" in stamp) or not PYTHON.exists() or run("pip", "--version"):
-        print("Making the environment in .venv ...", flush=True)
-        base_python = getattr(sys, "_base_executable", sys.executable)  # not the one about to be deleted
-        if subprocess.call([base_python, "-m", "venv", "--clear", str(VENV)]):
-            sys.exit(
-                "Could not make .venv. If it is active, deactivate it. Debian and Ubuntu need the package python3-venv."
-            )
+        make_environment(VENV)
     STAMP.write_text(" ".join([UNFINISHED, *wanted[1:]]))
     print("Installing the course. The first time takes a few minutes.", flush=True)
     if build == ["cpu"] and not source:
@@ -149,6 +168,26 @@ def set_up(dev: bool = False, cuda: bool = False) -> None:
             "the same command again. What was downloaded is kept."
         )
     STAMP.write_text(" ".join(wanted))
+
+
+def set_up_simulator() -> None:
+    """torch's CUDA build is several GB, so it gets an environment of its own, and .venv stays small."""
+    if sys.platform != "linux":
+        sys.exit("The simulated GPU needs Linux. On Windows, use WSL. On a Mac, use a Linux container or Colab.")
+    stamp = SIMULATOR / STAMP.name
+    if stamp.exists() and stamp.read_text() == fingerprint():
+        return
+    require_a_known_python()
+    if not stamp.exists():  # there is none yet, or its install was cut off
+        make_environment(SIMULATOR)
+    stamp.unlink(missing_ok=True)
+    print("Installing the course with torch's CUDA build. That is a download of about 3 GB.", flush=True)
+    # With three signs, pip takes PyPI's build even where another index offers the same version with "+cpu".
+    wanted = [f"torch==={torch_version()}", "pytest", "--editable", ".[course]"]
+    pip = [str(SIMULATOR / "bin" / "python"), "-m", "pip", "install", "--constraint", "constraints.txt"]
+    if subprocess.call([*pip, *wanted], cwd=ROOT):
+        sys.exit("The install failed; pip says why above. Check the connection and the free disk space, and try again.")
+    stamp.write_text(fingerprint())
 
 
 def last_notebook() -> str:
@@ -173,28 +212,34 @@ def open_course(options: list[str]) -> int:
 
 
 def what_to_test(options: list[str]) -> list[str]:
-    # A notebook's cells stay together, and the lessons, which take longest, go first.
-    in_parallel = ["--numprocesses=2", "--dist=loadscope", "--no-loadscope-reorder"]
     if not options:
-        return [*in_parallel, "notebooks", "labs/solutions", "tests"]  # tests/test_labs.py runs the blank labs
+        return [*IN_PARALLEL, "-m", "not slow", "notebooks", "labs/solutions", "tests"]
     if options[0] == "package":
-        return [*in_parallel, "-m", "not slow", "tests", *options[1:]]
+        return [*IN_PARALLEL, "-m", "not slow", "tests", *options[1:]]
     if options[0].isdigit():
         folders = ("notebooks", "labs", "labs/solutions")
         found = [path for folder in folders for path in (ROOT / folder).glob(f"{options[0].zfill(2)}_*.ipynb")]
         if not found:
             sys.exit(f"There is no lesson {options[0]}. See the folder notebooks.")
-        return [*map(str, found), *options[1:]]
+        return ["--twice", *map(str, found), *options[1:]]
     return options
 
 
 def test(options: list[str]) -> int:
-    checks = [
-        ["ruff", "check", "."],
-        ["ruff", "format", "--check", "."],
-        ["mypy"],
-        ["pytest", "--nbval", "--nbval-current-env", *what_to_test(options)],
-    ]
+    if options[:1] == ["slow"]:
+        set_up_simulator()
+        checks = [
+            ["pytest", *IN_PARALLEL, "-m", "slow", "tests", *options[1:]],
+            ["tools/on_a_card.py", "T4", "--twice", *options[1:]],
+            ["tools/on_a_card.py", "H100", *options[1:]],
+        ]
+    else:
+        checks = [
+            ["ruff", "check", "."],
+            ["ruff", "format", "--check", "."],
+            ["mypy"],
+            ["pytest", "--nbval", "--nbval-current-env", *what_to_test(options)],
+        ]
     for check in checks:
         print(f"\n$ {' '.join(check)}", flush=True)
         if status := run(*check):
@@ -211,8 +256,13 @@ def main(arguments: list[str]) -> int:
         return 0
     if command not in ("open", "setup", "check", "test", "site"):
         sys.exit(f"There is no command {command!r}.\n\n{__doc__}")
-    if command == "setup" and (unknown := set(options) - {"--dev", "--cuda"}):
-        sys.exit(f"setup takes --dev and --cuda, and not {' '.join(sorted(unknown))}.")
+    if command == "setup" and (unknown := set(options) - {"--dev", "--cuda", "--simulator"}):
+        sys.exit(f"setup takes --dev, --cuda and --simulator, and not {' '.join(sorted(unknown))}.")
+    if command == "setup" and "--simulator" in options:
+        set_up_simulator()
+        print("The simulator is ready. Run `source .venv-cuda/bin/activate`, and see docs/simulator.md.")
+        if options == ["--simulator"]:
+            return 0
     if command == "site" and options:
         sys.exit("site takes no options. It builds both languages.")
     set_up(

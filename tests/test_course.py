@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -18,14 +19,15 @@ class Machine:
         monkeypatch.setattr(os, "environ", {name: value for name, value in os.environ.items() if name != course.STICK})
         for name in ("constraints.txt", "pyproject.toml"):
             shutil.copy(course.ROOT / name, folder)
-        for name in ("VENV", "PYTHON", "STAMP", "MY_COURSE", "ROOT"):
+        for name in ("VENV", "PYTHON", "STAMP", "MY_COURSE", "SIMULATOR", "ROOT"):
             monkeypatch.setattr(course, name, folder / getattr(course, name).relative_to(course.ROOT))
         monkeypatch.setattr(course.subprocess, "call", self.call)
 
     def call(self, command, **options):
         if command[2] == "venv":
-            course.PYTHON.parent.mkdir(parents=True, exist_ok=True)
-            course.PYTHON.touch()
+            python = Path(command[-1]) / course.PYTHON.relative_to(course.VENV)
+            python.parent.mkdir(parents=True, exist_ok=True)
+            python.touch()
         self.commands.append(command)
         if "install" in command:
             self.pip = command
@@ -60,6 +62,29 @@ def test_the_test_tools_come_only_when_asked_for_and_then_stay(machine):
     assert machine.run("setup") == ["pip"] and machine.pip[-1] == ".[dev]"
     with pytest.raises(SystemExit, match="not --deb"):
         machine.run("setup", "--deb")
+
+
+def test_the_simulator_gets_its_own_environment_once(machine, monkeypatch):
+    monkeypatch.setattr(course.sys, "platform", "linux")
+    assert machine.run("setup", "--simulator") == ["venv", "pip"]
+    assert machine.pip[0] == str(course.SIMULATOR / "bin" / "python")
+    assert f"torch==={course.torch_version()}" in machine.pip
+    assert not course.VENV.exists()
+    assert machine.run("setup", "--simulator") == []
+
+
+def test_the_simulator_is_refused_outside_linux(machine, monkeypatch):
+    monkeypatch.setattr(course.sys, "platform", "darwin")
+    with pytest.raises(SystemExit, match="needs Linux"):
+        machine.run("setup", "--simulator")
+
+
+def test_only_the_slow_tests_install_the_simulator(machine, monkeypatch):
+    monkeypatch.setattr(course.sys, "platform", "linux")
+    machine.run("test")
+    assert not course.SIMULATOR.exists()
+    assert "notebooks" in machine.commands[-1]
+    assert machine.run("test", "slow") == ["venv", "pip", "pytest", "T4", "H100"]
 
 
 @pytest.mark.parametrize("is_reachable", [True, False])

@@ -14,8 +14,8 @@ from vramlab._moved import MOVED
 
 PACKAGE = Path(vramlab.__file__).parent
 # Each may import only what stands before it. `vramlab check` tries the bench out, so it stands after that.
-ORDER = """_files _moved units errors catalog settings report formulas trainers machine drawing bench machine.check
-    watch clinic teach commands""".split()  # noqa: SIM905
+ORDER = """_files _moved units errors catalog settings report formulas trainers simulator rehearse machine drawing
+    bench machine.check watch clinic teach commands""".split()  # noqa: SIM905
 
 
 def place(module):

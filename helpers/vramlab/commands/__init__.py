@@ -61,12 +61,21 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         parser.error(
             f"There is no command {arguments[0]!r}.{did_you_mean(arguments[0], subparsers.choices)}".rstrip(".")
         )
-    # --seq_len is as good as --seq-len.
-    spelt = [a.partition("=") if a.startswith("--") else ("", "", a) for a in arguments]
-    options, unknown = parser.parse_known_args([flag.replace("_", "-") + rest + value for flag, rest, value in spelt])
+    options, unknown = parser.parse_known_args(_with_dashes(arguments))
     if unknown:
         name = next(argument for argument in arguments if argument in subparsers.choices)
         flags = subparsers.choices[name]._option_string_actions
         hint = did_you_mean(unknown[0].split("=")[0], flags)
         raise SetupError(f"Unknown argument {unknown[0]!r}.{hint} See `vramlab {name} --help`.")
     return options
+
+
+def _with_dashes(arguments: list[str]) -> list[str]:
+    """--seq_len is as good as --seq-len. What follows a bare -- belongs to another program, and stays as it is."""
+    fixed: list[str] = []
+    for argument in arguments:
+        if argument.startswith("--") and "--" not in fixed:
+            flag, equals, value = argument.partition("=")
+            argument = flag.replace("_", "-") + equals + value
+        fixed.append(argument)
+    return fixed

@@ -1,0 +1,56 @@
+"""A Triton kernel is really compiled, and launched to no effect. Triton's own interpreter then gives its values."""
+
+from functools import cache
+from typing import Any
+from unittest.mock import patch
+
+import triton
+
+from .launches import card, first_sentence
+
+
+def give_values() -> None:
+    launch = triton.JITFunction.run
+
+    def run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        if warmup or card.simulator_is_in_an_operator():  # that operator will compute everything
+            return launch(kernel, *args, grid=grid, warmup=warmup, **kwargs)
+        card.simulator_enter()
+        try:
+            compiled = launch(kernel, *args, grid=grid, warmup=False, **kwargs)
+        finally:
+            card.simulator_leave(False, b"")
+        try:
+            interpret(kernel, args, grid, kwargs)
+        except triton.TritonError as error:
+            card.simulator_no_values(f"the Triton kernel {kernel.__name__} ({first_sentence(error)})".encode())
+        return compiled
+
+    triton.JITFunction.run = run
+
+
+def interpret(kernel: Any, args: tuple[Any, ...], grid: Any, kwargs: dict[str, Any]) -> None:
+    from triton.runtime import interpreter
+
+    # The interpreter would copy the tensors to the host and back. Ours are there already.
+    interpreter.GridExecutor._init_args_hst = lambda _, args, kwargs: (args, kwargs)
+    interpreter.GridExecutor._restore_args_dev = lambda *_: None
+
+    # A kernel calls other Triton functions, such as tl.sum. Those must be interpreted too.
+    library_functions = interpreter._patch_lang(triton.language.cdiv.fn)
+    try:
+        with patch.object(triton.JITFunction, "__call__", call_interpreted):
+            interpreted(kernel.fn).run(*args, grid=grid, warmup=False, **kwargs)
+    finally:
+        library_functions.restore()
+
+
+def call_interpreted(function: Any, *args: Any, **kwargs: Any) -> Any:
+    return interpreted(function.fn).rewrite()(*args, **kwargs)
+
+
+@cache
+def interpreted(function: Any) -> Any:
+    from triton.runtime.interpreter import InterpretedFunction
+
+    return InterpretedFunction(function)
