@@ -23,5 +23,6 @@ dependencies:
       - transformers==5.27.1
       - peft==0.22.0
       - bitsandbytes==0.50.2
+      - trl==1.20.0
       - deepspeed==0.20.3; sys_platform == "linux"
       - --editable .

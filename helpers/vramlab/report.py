@@ -31,7 +31,7 @@ class Report:
     """What one training step takes on one device. In a notebook it shows itself as a stacked bar."""
 
     setup: Setup
-    source: str  # "measured", "recorded", "dry run" or "estimated"
+    source: str  # "measured", "simulated", "recorded", "dry run" or "estimated"
     device: str
     timeline: tuple[Moment, ...]
     trainable_parameters: int

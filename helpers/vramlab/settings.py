@@ -29,7 +29,7 @@ _OPTIONAL_COUNTS = ("layers", "vocab", "trainable_layers", "prompt_len", *_BUCKE
 _BATCH_COUNTS = ("batch_size", "seq_len", "grad_accumulation", "generations")
 COUNTS = (*_OPTIONAL_COUNTS, "lora_rank", *_BATCH_COUNTS, "n_gpus", "gpus_per_node")
 _STEP_SWITCHES = ("padded", "checkpointing", "offload_activations", "fused_kernels", "keep_logits")
-SWITCHES = ("double_quant", "prepare_kbit", *_STEP_SWITCHES)
+SWITCHES = ("count_workspace", "double_quant", "prepare_kbit", *_STEP_SWITCHES)
 LARGEST_COUNT = 10**8  # far beyond any real run, and small enough for the arithmetic to stay finite
 
 
@@ -40,6 +40,7 @@ class Setup:
     model: str = SMALL_MODEL
     layers: int | None = None
     vocab: int | None = None
+    count_workspace: bool = True
     gpu: str | Gpu | None = None
 
     method: str = "lora"

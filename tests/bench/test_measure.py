@@ -269,12 +269,3 @@ def test_this_gpu_takes_the_capacity_from_the_card(monkeypatch, name, known_as):
 def test_what_only_the_cuda_allocator_saw_goes_under_other():
     timeline = tuple(Moment("forward", {**dict.fromkeys(PARTS, 0), "weights": n}) for n in (5, 9, 7))
     assert [(m.total, m.parts["other"]) for m in run.topped_up(timeline, 12)] == [(5, 0), (12, 3), (7, 0)]
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU and VRAMLAB_TEST_GPU=1")
-@pytest.mark.parametrize("attention", ["sdpa", "eager", "sdpa_math"])
-def test_on_a_gpu_the_dry_run_predicts_the_measurement(attention):
-    setup = Setup(gpu=this_gpu(), dtype=this_gpu().half_dtype, seq_len=1024, attention=attention)
-    report = measure(setup)
-    assert ("math" in report.kernel) == (attention == "sdpa_math")
-    assert dry_run(setup).peak_bytes == pytest.approx(report.peak_bytes, rel=0.03)

@@ -28,7 +28,9 @@ def stick(tmp_path, monkeypatch):
         for name in NEEDED_FILES:
             (cache / "blobs" / name).write_text(f"{name} of {model}")
             (cache / "snapshots" / COMMIT / name).symlink_to(cache / "blobs" / name)
-    assert main(["fetch", str(tmp_path / "my stick é")]) == 0
+    with monkeypatch.context() as offline:
+        offline.setattr(constants, "HF_HUB_OFFLINE", True)
+        assert main(["fetch", str(tmp_path / "my stick é")]) == 0
     shutil.rmtree(tmp_path / "teacher")
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "learner"))
     os.environ[STICK] = str(tmp_path / "my stick é")

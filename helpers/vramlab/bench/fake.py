@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -21,7 +20,7 @@ from .libraries import require_libraries
 from .meter import Meter
 from .models import as_it_loads, empty_model, make_trainable, surprises
 from .objectives import objective_file
-from .step import Batch, Training, unpacked_weight
+from .step import Batch, Training, scratch_of
 
 
 def dry_run(setup: Setup) -> Report:
@@ -66,8 +65,7 @@ def fake_training(setup: Setup) -> Iterator[tuple[Training, Meter]]:
         model = make_trainable(model, setup)
     with FakeTensorMode(allow_non_fake_inputs=True), stand_ins.installed(setup):
         _make_fake(model, setup)
-        scratch = partial(stand_ins.scratch_on_cuda if setup.gpu else unpacked_weight, autocast=setup.autocast)
-        meter = Meter("cpu", setup.seq_len, model.config.vocab_size, scratch)
+        meter = Meter("cpu", setup.seq_len, model.config.vocab_size, scratch_of(setup, on_cuda=setup.gpu is not None))
         meter.add(cublas_workspace(setup), "other")
         kind: type = _FakeTraining
         if setup.objective != "sft":  # that objective's passes, with the fake optimizer and batches

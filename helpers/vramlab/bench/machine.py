@@ -10,6 +10,7 @@ from ..catalog.gpu_guesses import by_name_and_capacity
 from ..catalog.gpus import Gpu, gpus_named
 from ..errors import TooBig
 from ..machine.open_notebooks import how_to_free_ram
+from ..simulator import simulated_gpu
 from ..units import size
 
 
@@ -18,11 +19,12 @@ def this_gpu() -> Gpu | None:
     if not torch.cuda.is_available():
         return None
     found = torch.cuda.get_device_properties(torch.cuda.current_device())
+    name = simulated_gpu() or found.name
     # A slice of a card, such as a virtual one, has the card's name and less of its memory.
-    card = by_name_and_capacity(found.name, found.total_memory) or next(iter(gpus_named(found.name)), None)
+    card = by_name_and_capacity(name, found.total_memory) or next(iter(gpus_named(name)), None)
     if card:
         return replace(card, capacity_bytes=found.total_memory)
-    return Gpu(name=found.name, capacity_bytes=found.total_memory, capability=found.major + found.minor / 10)
+    return Gpu(name=name, capacity_bytes=found.total_memory, capability=found.major + found.minor / 10)
 
 
 def free_ram() -> int:

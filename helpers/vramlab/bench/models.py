@@ -149,6 +149,7 @@ def real_model(setup: Setup, folder: Path | None, device: torch.device) -> Any:
         dtype=DTYPES[setup.dtype],
         attn_implementation=None if setup.attention.startswith("sdpa") else setup.attention,
         device_map={"": device},
+        use_kernels=False,  # torch's own kernels, which the formulas count, and not those from the Hub
         **options,
     )
     if folder and setup.vocab:

@@ -15,6 +15,7 @@ import transformers
 from torch.profiler import ProfilerActivity, profile
 
 from ..settings import Setup
+from ..simulator import simulated_gpu
 from ..trainers.trainer import Trainer
 from ..trainers.trl import Trl
 from .chatter import quiet
@@ -30,7 +31,7 @@ class TrainerRun(NamedTuple):
     peak_bytes: int
     reserved_bytes: int | None  # on a GPU
     trainable_parameters: int
-    step_seconds: float  # of the last step. On a CPU, counting slows it down
+    step_seconds: float | None  # of the last step. On a CPU, counting slows it down
     process_bytes: int | None = None
 
 
@@ -88,7 +89,8 @@ def _train(trainer: Any, on_cuda: bool) -> TrainerRun:
         models = filter(None, [trainer.model, getattr(trainer, "ref_model", None)])
         weights = {tensor.data_ptr(): tensor.nbytes for model in models for tensor in weight_tensors(model)}
         peak, reserved, process = sum(weights.values()) + cpu_allocator_peak(trainer.train), None, None
-    return TrainerRun(peak, reserved, trainable, ends[-1] - ends[-2], process)
+    seconds = None if on_cuda and simulated_gpu() else ends[-1] - ends[-2]
+    return TrainerRun(peak, reserved, trainable, seconds, process)
 
 
 def cpu_allocator_peak(work: Callable[[], object]) -> int:

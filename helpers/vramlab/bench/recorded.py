@@ -12,6 +12,7 @@ from ..catalog import hub_id
 from ..errors import Unsupported
 from ..report import Report
 from ..settings import Setup
+from ..simulator import source_on
 from . import launch
 from .libraries import has_trls_loss
 
@@ -46,10 +47,11 @@ def missing_library(setup: Setup) -> str | None:
 def find(setup: Setup) -> Report:
     # A T4's lessons ask for fp16 where the recordings have bf16, which takes the same bytes.
     in_bf16 = {name: "bf16" for name in ("dtype", "autocast") if setup.gpu and getattr(setup, name) == "fp16"}
-    library, wanted = str(missing_library(setup)), setup.replace(gpu=None, model=hub_id(setup.model), **in_bf16)
+    on_a_cpu = {"gpu": None, "count_workspace": True}  # a CPU has no workspace, so that field changes nothing
+    library, wanted = str(missing_library(setup)), setup.replace(model=hub_id(setup.model), **on_a_cpu, **in_bf16)
     for lesson in _recordings():
         for report in map(Report.from_dict, lesson["reports"]):
-            if report.setup == wanted:
+            if report.setup.replace(**on_a_cpu) == wanted:
                 note = f"{library} is not available here, so this is a recording: {lesson['recorded_with']}."
                 return replace(report, setup=setup, source="recorded", warnings=(note, *report.warnings))
     raise Unsupported(
@@ -59,19 +61,19 @@ def find(setup: Setup) -> Report:
 
 
 def with_bitsandbytes(work: Callable[[], Any]) -> tuple[Any, str]:
-    """`work()` and "measured". Without bitsandbytes, what the lesson's function of that name gave, and "recorded"."""
-    return _measured_or_recorded("bitsandbytes", work)
+    """`work()` and its source. Without bitsandbytes, what the lesson's function of that name gave, and "recorded"."""
+    return _measured_or_recorded("bitsandbytes", work, "cuda")
 
 
 def with_liger(work: Callable[[], Any]) -> tuple[Any, str]:
     """The same for a function that needs Liger and Triton."""
-    return _measured_or_recorded("Liger", work)
+    return _measured_or_recorded("Liger", work, "cpu")
 
 
-def _measured_or_recorded(library: str, work: Callable[[], Any]) -> tuple[Any, str]:
+def _measured_or_recorded(library: str, work: Callable[[], Any], device: str) -> tuple[Any, str]:
     if _is_installed(library):
         fresh_values[work.__name__] = work()
-        return fresh_values[work.__name__], "measured"
+        return fresh_values[work.__name__], source_on(device)
     for lesson in _recordings():
         if work.__name__ in lesson["values"]:
             return lesson["values"][work.__name__], "recorded"

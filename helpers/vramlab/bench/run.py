@@ -4,7 +4,6 @@ import gc
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -12,8 +11,9 @@ import torch
 from ..formulas.cautions import cautions
 from ..report import Moment, Report, thinned
 from ..settings import Setup
+from ..simulator import source_on
 from .models import make_trainable, real_model, surprises
-from .step import Training, unpacked_weight
+from .step import Training, scratch_of
 
 
 def train_and_report(
@@ -36,8 +36,7 @@ def train_and_report(
     model = make_trainable(real_model(setup, folder, device), setup)
     advance()
 
-    scratch = partial(unpacked_weight, autocast=setup.autocast)
-    meter = kind.meter_class(device.type, setup.seq_len, model.config.vocab_size, scratch)
+    meter = kind.meter_class(device.type, setup.seq_len, model.config.vocab_size, scratch_of(setup, on_cuda))
     meter.phase = "optimizer"
     # Distributed wrappers make buffers that nothing else would show us, so the meter watches them being made.
     with meter if setup.is_distributed else nullcontext():
@@ -52,23 +51,29 @@ def train_and_report(
     moments, host_bytes = meter.timeline()
     timeline, reserved_bytes, process_bytes = thinned(moments), None, None
     if on_cuda:
-        timeline = topped_up(timeline, torch.cuda.max_memory_allocated() - allocated_before)
+        allocator_peak = torch.cuda.max_memory_allocated() - allocated_before
         reserved_bytes = torch.cuda.max_memory_reserved() - reserved_before
         process_bytes = reserved_bytes + outside_torch()
     advance()
 
-    seconds = None
+    source, seconds = source_on(device), None
     if timed:
         batches, started = training.batches(setup.seq_len), time.perf_counter()
         losses.append(training.step(batches).item())  # .item() waits for the GPU
-        seconds = time.perf_counter() - started
+        if source == "measured":  # on a simulated card, the time would be the CPU's
+            seconds = time.perf_counter() - started
         advance()
     training.close()
+    if on_cuda:
+        workspace = release_workspace()
+        timeline = topped_up(timeline, allocator_peak - workspace)
+        if setup.count_workspace:
+            timeline = tuple(with_more_other(moment, workspace) for moment in timeline)
 
     n = setup.n_gpus
     return Report(
         setup=setup,
-        source="measured",
+        source=source,
         device=_device_name(setup, on_cuda),
         timeline=timeline,
         trainable_parameters=training.trainable_parameters,
@@ -94,14 +99,24 @@ def topped_up(timeline: tuple[Moment, ...], allocator_peak: int) -> tuple[Moment
     """On CUDA the allocator has the last word. What it held beyond the meter's count goes under `other`."""
     peak = max(timeline, key=lambda moment: moment.total)
     unseen = max(0, allocator_peak - peak.total)
-    whole = Moment(peak.phase, {**peak.parts, "other": peak.parts["other"] + unseen})
-    return tuple(whole if moment is peak else moment for moment in timeline)
+    return tuple(with_more_other(moment, unseen) if moment is peak else moment for moment in timeline)
+
+
+def with_more_other(moment: Moment, n_bytes: int) -> Moment:
+    return Moment(moment.phase, {**moment.parts, "other": moment.parts["other"] + n_bytes})
+
+
+def release_workspace() -> int:
+    """Free the memory that torch sets aside for cuBLAS at the first matrix product, and say how much it was."""
+    before = torch.cuda.memory_allocated()
+    torch._C._cuda_clearCublasWorkspaces()
+    return before - torch.cuda.memory_allocated()
 
 
 def release_memory() -> None:
     gc.collect()
     if torch.cuda.is_initialized():
-        torch._C._cuda_clearCublasWorkspaces()  # or only a process's first run would count them
+        release_workspace()  # or only a process's first run would count it
         torch.cuda.empty_cache()
 
 
@@ -113,7 +128,7 @@ def _device_name(setup: Setup, on_cuda: bool) -> str:
 
 def _notes(setup: Setup, folder: Path | None, on_cuda: bool) -> list[str]:
     notes = {
-        "The weights are random: bytes and time are real, the loss means nothing.": folder is None,
+        "The weights are random: that changes neither bytes nor time, but the loss means nothing.": folder is None,
         f"This machine has fewer than {setup.n_gpus} GPUs, so the ranks ran on the CPU.": setup.gpu and not on_cuda,
         "On the CPU every buffer is in RAM: the bytes are measured, device or host is read from each one's role.": (
             (setup.offload or setup.offload_activations) and not on_cuda

@@ -18,7 +18,6 @@ from ..formulas.losses.liger import adds_in_place
 from ..settings import Setup
 from .liger_stand_ins import LigerFusedLinearCrossEntropyFunction
 from .models import DTYPES, covered_shape, left_unquantized
-from .step import unpacked_weight
 
 
 def notes(setup: Setup) -> list[str]:
@@ -36,13 +35,6 @@ def notes(setup: Setup) -> list[str]:
     }
     names = [name for name, is_used in used.items() if is_used]
     return [f"Stand-ins for {'; '.join(names)}."] if names else []
-
-
-def scratch_on_cuda(operator: str, args: tuple[Any, ...], autocast: str | None) -> int:
-    """CUDA's softmax backward first forms gradient × output, a temporary as large as the scores."""
-    if operator == "_softmax_backward_data":
-        return args[0].numel() * args[0].element_size()
-    return unpacked_weight(operator, args, autocast)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from ..formulas.kernels import must_expand_keys
 from ..settings import Setup
 from .liger import fused_kernels
 from .losses import Batch, Result
-from .meter import Meter, tensors_in
+from .meter import Meter, Scratch, tensors_in
 from .models import DTYPES, weight_tensors
 from .objectives.sft import NextToken
 
@@ -132,6 +132,17 @@ class Training:
             meter.phase = self.first_phase
             meter.start()
             return self.step(batches, meter)
+
+
+def scratch_of(setup: Setup, on_cuda: bool) -> Scratch:
+    """The bytes that operators use inside themselves, where the meter cannot look."""
+
+    def scratch(operator: str, args: tuple[Any, ...]) -> int:
+        if on_cuda and operator == "_softmax_backward_data":
+            return args[0].nbytes  # CUDA first forms gradient × output, which is as large as the scores
+        return unpacked_weight(operator, args, setup.autocast)
+
+    return scratch
 
 
 def unpacked_weight(operator: str, args: tuple[Any, ...], autocast: str | None = None) -> int:

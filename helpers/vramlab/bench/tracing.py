@@ -8,6 +8,7 @@ import torch
 from ..errors import SetupError, Unsupported
 from ..formulas.replay import Request, Trace
 from ..settings import Setup
+from ..simulator import source_on
 from . import recorded
 from .chatter import progress_bar, quiet
 from .fake import fake_training
@@ -15,7 +16,7 @@ from .guard import admit
 from .meter import HOST, Meter
 from .models import make_trainable, real_model
 from .run import release_memory
-from .step import Training, unpacked_weight
+from .step import Training, scratch_of
 
 
 def trace_steps(setup: Setup, lengths: Sequence[int], dry: bool = False) -> Trace:
@@ -37,10 +38,11 @@ def trace_steps(setup: Setup, lengths: Sequence[int], dry: bool = False) -> Trac
             training = Training(make_trainable(real_model(setup, folder, device), setup), setup, device)
             if setup.gpu:
                 torch.cuda.reset_peak_memory_stats()
-            steps = _steps(training, Meter(device.type, 0, training.model.config.vocab_size, unpacked_weight), lengths)
+            scratch = scratch_of(setup, on_cuda=setup.gpu is not None)
+            steps = _steps(training, Meter(device.type, 0, training.model.config.vocab_size, scratch), lengths)
         del training
         reserved = torch.cuda.max_memory_reserved() - others if setup.gpu else None
-        return Trace(steps, "measured", str(setup.gpu or "CPU"), reserved)
+        return Trace(steps, source_on(device), str(setup.gpu or "CPU"), reserved)
     finally:
         release_memory()
 

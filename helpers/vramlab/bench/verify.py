@@ -11,6 +11,7 @@ from ..errors import OutOfMemory, TooBig, Unsupported
 from ..formulas import estimate
 from ..report import Report
 from ..settings import Setup
+from ..simulator import source_on
 from ..trainers.trainer import Trainer
 from .real import measure
 from .real_trainer import TrainerRun
@@ -92,18 +93,21 @@ def as_row(trial: Trial) -> dict[str, Any]:
     if setup.card and setup.card.name in gpu_names():
         settings["gpu"] = setup.card.name
     device = setup.card.name if setup.card else "CPU"
-    note = f"Measured on {device}. {trial.trainer or 'Plain loop'}, random tokens."
+    source = source_on("cuda" if setup.card else "cpu")
+    note = f"{source.capitalize()} on {device}. {trial.trainer or 'Plain loop'}, random tokens."
+    name = f"vramlab verify simulated {device}" if source == "simulated" else f"vramlab verify {device}"
+    seconds = report and report.step_seconds
     if isinstance(report, Report):
         note += f" Kernel: {report.kernel}."
     return {
-        "id": "-".join(f"vramlab verify {device} {trial.name}".lower().replace(",", "").replace("'", "").split()),
+        "id": "-".join(f"{name} {trial.name}".lower().replace(",", "").replace("'", "").split()),
         "setup": settings,
         "oom": trial.ran_out,
         "allocated_bytes": report and report.peak_bytes,
         "reserved_bytes": report and report.reserved_bytes,
         "process_bytes": report and report.process_bytes,
-        "step_seconds": report and round(report.step_seconds or 0, 4),
-        "match": "exact",
+        "step_seconds": seconds and round(seconds, 4),
+        "match": "simulated" if source == "simulated" else "exact",  # so that no score takes it for a real card's
         "note": note,
         "versions": _versions(),
         "source": "vramlab verify",

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SetupError, needs_the_course
+from ..simulator import source_on
 from ..units import size
 
 _MINUTES, _MINUTES_IN_FULL = 5, 10
@@ -38,7 +39,13 @@ def run(options: argparse.Namespace) -> None:
         print(line, flush=True, file=sys.stderr if options.json else sys.stdout)
 
     gpu, results = this_gpu(), []
-    say(f"Measuring on {gpu or 'the CPU'}. Each pair is estimated / measured." + ("" if gpu else " Times are a CPU's."))
+    source = source_on("cuda" if gpu else "cpu")
+    if source == "simulated":
+        say(f"Running on a simulated {gpu}. Each pair is estimated / simulated. The simulator gives no times.")
+    elif gpu:
+        say(f"Measuring on {gpu}. Each pair is estimated / measured.")
+    else:
+        say("Measuring on the CPU. Each pair is estimated / measured. Times are a CPU's.")
     say(f"{'':30} {'peak of tensors':>25} {'error':>6} {'process':>25} {'seconds':>14}")
     rows = verify_full.grid(gpu) if options.full else verify.grid(gpu)
     is_default = options.minutes is _MINUTES  # a number that was typed is a float
@@ -51,13 +58,13 @@ def run(options: argparse.Namespace) -> None:
                 if row:
                     print(json.dumps(row), file=file, flush=True)  # at once, so that an interrupt loses nothing
                 predicted = {k: getattr(trial.predicted, k) for k in ("peak_bytes", "process_bytes", "step_seconds")}
-                outcome = {"measured": row, "skipped": trial.skipped, "failed": trial.failed}
+                outcome = {source: row, "skipped": trial.skipped, "failed": trial.failed}
                 results.append({"name": trial.name, "estimated": predicted, **outcome})
     finally:
         if not path.stat().st_size:
             path.unlink()
-    saved = sum(bool(result["measured"]) for result in results)
-    say(f"Saved {saved} measurements in {path}." if saved else "Nothing could be measured.")
+    saved = sum(bool(result[source]) for result in results)
+    say(f"Saved {saved} {source} runs in {path}." if saved else "Nothing could be measured.")
     if options.json:
         print(json.dumps({"file": str(path) if saved else None, "results": results}))
 

@@ -12,7 +12,7 @@ from ..report import Moment, Report
 from ..settings import Setup, require_setup
 from .as_loaded import as_loaded, as_run
 from .blocks.attention_kernels import needs_mask
-from .cautions import about_the_model, cautions
+from .cautions import HUB_KERNELS, about_the_model, cautions
 from .decoder import run_layers
 from .kernels import attention_kernel
 from .objectives import as_sft, next_token, objective_of
@@ -80,6 +80,8 @@ def predicted_report(
     card = setup.card
     process_bytes, verdict = process_and_verdict(setup, card, timeline) if card else (None, None)
     device = card.name if card else "CPU"
+    if card and not setup.fused_kernels:
+        notes = [*notes, HUB_KERNELS]
     return Report(
         setup=setup,
         source=source,

@@ -7,6 +7,11 @@ from .as_loaded import falls_back_to_eager
 from .kernels import grouped_product
 from .weights import expert_ranks, tower
 
+HUB_KERNELS = (
+    "This counts torch's own kernels. On a GPU, transformers 5.27 downloads others for the norms, the activation and "
+    "RoPE, which keep other tensors. To get these figures, load the model with use_kernels=False."
+)
+
 
 def cautions(setup: Setup) -> list[str]:
     """What anyone about to run this setup should know, whichever instrument they asked."""

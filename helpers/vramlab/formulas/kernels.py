@@ -13,6 +13,8 @@ def attention_kernel(setup: Setup, masked: bool) -> str:
         return "sdpa_flash_cpu"
     if setup.compute_dtype == "bf16" and not card.has_bf16:
         return "sdpa_math"
+    if int(card.capability) in (9, 10) and setup.compute_dtype != "fp32":
+        return "sdpa_cudnn"  # torch prefers it on an H100 or a B200. It keeps the same tensors as flash
     if card.has_flash_attention and setup.compute_dtype != "fp32" and not masked:
         return "sdpa_flash"
     return "sdpa_efficient"
@@ -30,7 +32,7 @@ def kind_of(card: Gpu) -> int:
 
 def cublas_workspace(setup: Setup) -> int:
     """What PyTorch sets aside for cuBLAS: once for the forward thread and once for the backward thread."""
-    if setup.card is None:
+    if setup.card is None or not setup.count_workspace:
         return 0
     is_large = int(setup.card.capability) in (9, 10, 12)  # see torch's CublasHandlePool.cpp
     return 2 * (32 * 2**20 if is_large else 8320 * 2**10)

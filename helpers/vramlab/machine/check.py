@@ -19,6 +19,7 @@ from ..catalog.team import team
 from ..errors import Unsupported, VramLabError, how_to_install, needs_the_course
 from ..report import Report
 from ..settings import Setup
+from ..simulator import simulated_gpu
 from ..units import GiB, size
 from .stick import MODELS, is_cached, stick_folder, use_stick
 
@@ -87,7 +88,8 @@ def gpu() -> Finding:
     if card := this_gpu():
         torch.ones(1, device="cuda").add_(1).item()  # torch also lists a card that it has no code for
         free = torch.cuda.mem_get_info()[0]
-        found = f"{card}, {size(free)} free of {size(card.capacity_bytes)}"
+        name = f"A simulated {card}" if simulated_gpu() else card.name
+        found = f"{name}, {size(free)} free of {size(card.capacity_bytes)}"
         if free >= RAM_FOR_A_LESSON:
             return Finding("ok", found)
         return Finding("problem", found, f"A lesson may need more. Close what is using the card. {_USE_THE_CPU}")

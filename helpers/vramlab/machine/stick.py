@@ -41,6 +41,7 @@ def use_stick() -> None:
 
     constants.HF_HUB_OFFLINE = True  # it read the variable below on import, which may be over already
     os.environ["HF_HUB_OFFLINE"] = "1"
+    os.environ.setdefault("USE_HUB_KERNELS", "0")  # or, on a GPU, transformers asks the hub for kernels and fails
 
 
 def copy_file(source: Path, target: Path, sha256: str | None = None) -> str:

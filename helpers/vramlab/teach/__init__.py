@@ -7,6 +7,7 @@ with needs_the_course("vramlab.teach"):
 
     from ..drawing.bars import bars, proportions
     from ..machine.kernel import look_after as _look_after
+    from ..simulator import source_on
     from .advice import advice
     from .diagrams import diagram
     from .explorer import Explorer
@@ -38,6 +39,7 @@ __all__ = [
     "saved_for_backward",
     "show_device",
     "source_of",
+    "source_on",
     "summary",
     "timelines",
 ]

@@ -8,6 +8,7 @@ from ..catalog import common_gpus
 from ..drawing.labels import VERDICTS
 from ..errors import SetupError, Unsupported, VramLabError
 from ..formulas import estimate, model_flops
+from ..formulas.cautions import HUB_KERNELS
 from ..report import Report
 from ..settings import Setup
 from ..trainers import TRAINERS
@@ -27,7 +28,9 @@ def paragraph(text: str, heading: str = "") -> str:
 
 
 def kernel_and_warnings(report: Report) -> str:
-    return " ".join([f"Attention kernel: {report.kernel}.", *report.warnings])
+    """The note on the Hub's kernels is left out. It holds for every setup, and lesson 00 explains it."""
+    warnings = [warning for warning in report.warnings if warning != HUB_KERNELS]
+    return " ".join([f"Attention kernel: {report.kernel}.", *warnings])
 
 
 def precision_and_time(report: Report) -> str:

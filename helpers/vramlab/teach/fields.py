@@ -32,6 +32,7 @@ CONTROLS: dict[str, tuple[str, Any]] = {
     "gpu": ("GPU", cards_by_size),
     "layers": ("Layers kept", {"all": None, **{f"first {n}": n for n in (1, 2, 4, 8)}}),
     "vocab": ("Vocabulary kept", {"all": None, **{f"first {n:,}": n for n in (1000, 2000, 8000)}}),
+    "count_workspace": ("Count cuBLAS's workspace", None),
     "method": ("Method", {"LoRA": "lora", "freeze": "freeze", "full": "full"}),
     "trainable_layers": ("Layers trained", {"default": None, **{f"last {n}": n for n in (1, 2, 4, 8, 16)}}),
     "lora_rank": ("LoRA rank", [2**power for power in range(10)]),

@@ -6,10 +6,14 @@ from ..machine import progress
 from ..machine.contents import lessons
 from ..machine.links import is_colab
 from ..report import Report
+from ..simulator import simulated_gpu
 from .cards import GREEN, show_card
 
 
 def show_device(gpu: Gpu | None) -> None:
+    if gpu and simulated_gpu():
+        print(f"Running on a simulated {gpu}. It has a real card's bytes, but not its speed.")
+        return
     print("Measuring on:", gpu or "CPU")
     if is_colab() and not gpu:
         print("For a GPU, choose Runtime ▸ Change runtime type ▸ T4 GPU. Then run the cells again, from the first.")

@@ -16,10 +16,12 @@ from ..machine.stick import use_stick
 
 
 def quiet_libraries() -> None:
-    """Silence loading reports and notes on optional kernels. Errors and download progress still show."""
+    """Silence loading reports, and keep transformers to torch's own kernels. Errors and downloads still show."""
     import transformers
 
     use_stick()  # every lesson comes here before its first model: the place to say that a stick is missing
+    # On a GPU, transformers would download other kernels from the Hub. They keep other tensors than a lesson counts.
+    os.environ["USE_HUB_KERNELS"] = "0"
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # torch's profiler announces each start and stop
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -30,8 +32,15 @@ def quiet_libraries() -> None:
     warnings.filterwarnings("ignore", ".*version of torchao")  # Colab's is old, and no lesson uses it
     warnings.filterwarnings("ignore", "Guards may run slower")  # torch.compile, on Python 3.13.0
     logging.getLogger("DeepSpeed").disabled = True  # Trainer imports it, if it is installed, and it sets its own level
+    warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")  # lesson 09 compares like with like, in fp32
+    logging.getLogger("torch._inductor.utils").addFilter(_is_not_about_autotuning)
     for library in ("bitsandbytes", "huggingface_hub", "peft", "torchao", "torch.utils.cpp_extension"):
         logging.getLogger(library).setLevel(logging.ERROR)
+
+
+def _is_not_about_autotuning(record: logging.LogRecord) -> bool:
+    """On a small card, torch.compile says that it cannot use a mode that we did not ask for."""
+    return "max_autotune_gemm" not in record.getMessage()
 
 
 def compile_options() -> dict[str, Any]:

@@ -8,7 +8,7 @@ from ..catalog import hub_id, model_shape
 from ..settings import Setup
 from . import deepspeed
 from .flags import ON, Flag, is_lora, never, write
-from .launch import how_to_start, is_fsdp, torchrun_flags
+from .launch import ABOUT_HUB_KERNELS, how_to_start, is_fsdp, torchrun_flags
 from .liger import uses_liger
 from .limits import Limits, only_linear_layers
 from .paste import Kind, Paste
@@ -106,6 +106,7 @@ def _comments(setup: Setup) -> Iterator[str]:
     yield "# YOUR_DATA is a file or a hub id, with a list of messages in each row. Longer rows are dropped."
     command = "axolotl train train.yaml"
     yield from how_to_start(setup, command, f"{command} --launcher torchrun -- {torchrun_flags(setup)}")
+    yield ABOUT_HUB_KERNELS
     is_cast_back = is_lora(setup) or is_fsdp(setup) or setup.uses_zero or setup.attention == "flash_attention_2"
     if setup.dtype != "fp32" and not is_cast_back:
         yield "# Without FlashAttention, axolotl keeps the embedding and the head in fp32. The estimate does not."

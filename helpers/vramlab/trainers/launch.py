@@ -8,6 +8,10 @@ from .flags import Flag
 from .paste import Settings
 
 NODES = ("nnodes", "num_nodes", "num_machines")
+# For a trainer that loads the model itself.
+ABOUT_HUB_KERNELS = (
+    "# The estimate counts torch's own kernels. With transformers 5.27, set USE_HUB_KERNELS=0 to get them."
+)
 
 
 def is_fsdp(setup: Setup) -> bool:

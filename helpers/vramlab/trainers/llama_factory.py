@@ -8,7 +8,7 @@ from ..catalog import hub_id
 from ..settings import Setup
 from . import deepspeed
 from .flags import ON, Flag, is_lora, never, write
-from .launch import FSDP_FLAGS, how_to_start, nodes
+from .launch import ABOUT_HUB_KERNELS, FSDP_FLAGS, how_to_start, nodes
 from .liger import uses_liger
 from .limits import Limits, only_linear_layers
 from .paste import Paste
@@ -81,6 +81,7 @@ def _comments(setup: Setup) -> Iterator[str]:
     count, each = nodes(setup)
     command = "llamafactory-cli train train.yaml"
     yield from how_to_start(setup, command, f"FORCE_TORCHRUN=1 NNODES={count} NPROC_PER_NODE={each} {command}")
+    yield ABOUT_HUB_KERNELS
     if uses_liger(setup):
         yield "# Needs the liger-kernel package."
 

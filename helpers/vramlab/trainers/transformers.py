@@ -78,10 +78,12 @@ def script(trainer: Trainer, asked: Setup, arguments_class: str, arguments: dict
     yield "args = " + _call(arguments_class, keywords)
 
     loading = {"dtype": f"torch.{DTYPES[setup.dtype]}", "attn_implementation": repr(KERNELS[setup.attention])}
+    loading["use_kernels"] = "False"
     if setup.layers:
         loading["num_hidden_layers"] = str(setup.layers)
     if setup.quantization:
         loading["quantization_config"] = _call("transformers.BitsAndBytesConfig", _quantization(setup))
+    yield "# use_kernels=False keeps torch's own kernels, which the estimate counts. Otherwise they come from the Hub."
     yield "model = " + _call("transformers.AutoModelForCausalLM.from_pretrained", loading, repr(hub_id(setup.model)))
     yield from _after_loading(setup)
     if setup.attention == "sdpa" and trainer.sdpa_kernel(setup, shape_if_known(setup)) == "sdpa_math":

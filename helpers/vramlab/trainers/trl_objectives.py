@@ -23,6 +23,7 @@ _YOURS = {
     "dpo": "train_dataset=YOUR_PAIRS",
     "grpo": "train_dataset=YOUR_PROMPTS, reward_funcs=YOUR_REWARD_FUNCTION",
 }
+_PLAIN_REFERENCE = 'os.environ["USE_HUB_KERNELS"] = "0"  # TRL loads the reference model: give it the same kernels'
 
 
 def settings(trainer: Trainer, asked: Setup, arguments: dict[str, Any]) -> str:
@@ -32,7 +33,9 @@ def settings(trainer: Trainer, asked: Setup, arguments: dict[str, Any]) -> str:
         arguments = {key: value for key, value in arguments.items() if key != "max_length"} | _generation(setup)
     lines = [
         *(["import copy"] if _needs_its_own_reference(setup) else []),
+        *(["import os"] if _trl_loads_a_reference(setup) else []),
         "import peft\nimport torch\nimport transformers\nimport trl\n",
+        *([_PLAIN_REFERENCE] if _trl_loads_a_reference(setup) else []),
         *script(trainer, asked, f"trl.{name}Config", arguments),
         "\n\ndef make_trainer(**yours):",
         *(indent(line, "    ") for line in _making_the_trainer(setup, name)),
@@ -62,6 +65,10 @@ def _making_the_trainer(setup: Setup, name: str) -> Iterator[str]:
     yield f"trainer = trl.{name}Trainer(model, {', '.join(keywords)}, **yours)"
     yield from cast_of_what_trains(setup)
     yield "return trainer"
+
+
+def _trl_loads_a_reference(setup: Setup) -> bool:
+    return setup.objective == "dpo" and setup.method != "lora" and not _needs_its_own_reference(setup)
 
 
 def _needs_its_own_reference(setup: Setup) -> bool:

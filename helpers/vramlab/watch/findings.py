@@ -12,6 +12,7 @@ from ..catalog import Gpu
 from ..errors import VramLabError
 from ..formulas import estimate
 from ..settings import Setup
+from ..simulator import source_on
 from ..trainers.limits import shape_if_known
 from ..units import size
 from . import in_effect
@@ -34,7 +35,8 @@ class Step:
 def findings(trainer: Any, steps: list[Step], probe: Probe | None, folder: Path) -> tuple[Setup | None, dict[str, Any]]:
     model, card = trainer.model, _card(trainer)
     batches = [batch for step in steps for batch in step.batches]
-    timed = [step for step in steps if step.seconds]
+    source = source_on(trainer.args.device)
+    timed = [step for step in steps if step.seconds and source == "measured"]  # a simulated card has no speed
     measured = [step for step in steps if step.peak_bytes and step.raised_the_peak]
     # The meter sees one step at a time, and its last is the steady one. CUDA's counter covers every step.
     covered = measured[-1].batches if measured and not card else batches
@@ -44,11 +46,13 @@ def findings(trainer: Any, steps: list[Step], probe: Probe | None, folder: Path)
     found: dict[str, Any] = {
         "steps": len(steps),
         "device": card.name if card else trainer.args.device.type.upper(),
+        "source": source,
         "frozen": in_effect.parameters_by_type(model, trained=False),
         "trainable": in_effect.parameters_by_type(model, trained=True),
         "optimizer": type(in_effect.inner_optimizer(trainer.optimizer)).__name__,
         "autocast": probe and probe.autocast,
         "kernels": probe.kernels if probe else [],
+        "hub_kernels": bool(card and getattr(model, "use_kernels", False)),
         "layers": len(probe.attentions) if probe else 0,
         "recomputed_layers": probe and probe.recomputed,
         "padding": sum(b.padding for b in batches) / sum(b.tokens for b in batches) if batches else None,
@@ -178,6 +182,8 @@ def _surprises(trainer: Any, found: dict[str, Any]) -> list[str]:
         "Eager attention's memory grows with the square of the length. Try attn_implementation='sdpa' (lesson 06).": (
             "eager" in found["kernels"]
         ),
+        "transformers replaced the norms, the activation and RoPE with kernels from the Hub. The estimate counts "
+        "torch's own, which from_pretrained(..., use_kernels=False) keeps.": found["hub_kernels"],
         "Much of the work is on padding. Group the samples by length, or pack them (lesson 10).": (
             (found["padding"] or 0) > 0.3
         ),
@@ -200,11 +206,14 @@ def as_text(found: dict[str, Any]) -> str:
         return f"{batch[0]} x {batch[1]:,} tokens" if batch else "not seen"
 
     layers, recomputed, peak = found["layers"], found["recomputed_layers"], found["peak_bytes"]
+    source = found["source"]
     share = sum(found["trainable"].values()) / sum([*found["trainable"].values(), *found["frozen"].values()])
-    memory = f"{size(peak)} measured" if peak else "not measured"
+    memory = f"{size(peak)} {source}" if peak else "not measured"
     if predicted := found["predicted_peak_bytes"]:
         memory += f", {size(predicted)} estimated" + (f" ({predicted / peak - 1:+z.1%})" if peak else "")
     speed = "not measured: the first two steps are never timed"
+    if source == "simulated":
+        speed = "unknown: a simulated card has no speed"
     if seconds := found["step_seconds"]:
         speed = (
             f"{seconds:.2f} s per step measured on the {found['device']}, and {found['between_seconds']:.2f} s between"
@@ -224,7 +233,7 @@ def as_text(found: dict[str, Any]) -> str:
         "padding": "not seen" if found["padding"] is None else f"{found['padding']:.0%} of the tokens",
         "longest batch": f"{shape(found['longest_batch'])} so far (`vramlab lengths` finds the longest to come)",
         "peak": memory + (f", for {shape(found['peak_batch'])}" if found["peak_batch"] and (peak or predicted) else ""),
-        "reserved": found["reserved_bytes"] and f"{size(found['reserved_bytes'])} measured, including unused blocks",
+        "reserved": found["reserved_bytes"] and f"{size(found['reserved_bytes'])} {source}, including unused blocks",
         "speed": speed,
         "usual speed": (
             f"{usual[0]:.2f} to {usual[1]:.2f} s estimated; the lower bound is {found['floor_seconds']:.2f} s"
@@ -232,7 +241,6 @@ def as_text(found: dict[str, Any]) -> str:
             else seconds and "estimated only for the GPUs in the catalogue"
         ),
     }
-    title = (
-        f"Watch: what took effect in the first {found['steps']} step{'s' * (found['steps'] > 1)} ({found['device']})"
-    )
+    device = f"simulated {found['device']}" if source == "simulated" else found["device"]
+    title = f"Watch: what took effect in the first {found['steps']} step{'s' * (found['steps'] > 1)} ({device})"
     return "\n".join([title, *(f"  {name:<15}{text}" for name, text in rows.items() if text), *notes])
