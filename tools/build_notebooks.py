@@ -53,7 +53,7 @@ def from_source(source: Path, blank: bool = False) -> Any:
         "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
         "language_info": {"name": "python"},
     })  # fmt: skip
-    if any("show_device(this_gpu())" in cell.source for cell in notebook.cells):
+    if any("show_device(" in cell.source for cell in notebook.cells):
         notebook.metadata.update(accelerator="GPU", colab={"gpuType": "T4"})  # or Colab opens it on a CPU
     notebook.nbformat_minor = 5
     for index, cell in enumerate(notebook.cells):

@@ -3,6 +3,7 @@ again, from the bottom up, and each must print what it printed before. Between t
 little RAM, and the hidden answer under a lesson's widget must be right.
 """
 
+import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -17,9 +18,25 @@ from vramlab import MiB, size
 
 MOST_RAM = 700 * MiB  # in a finished kernel, with the processes that it has started
 PRINT_RAM = "import psutil as _p, vramlab.machine.open_notebooks as _o; print(_o.ram_of(_p.Process()))"
-TESTS = Path(__file__).resolve().parents[1] / "tests"
+ROOT = Path(__file__).resolve().parents[1]
+TESTS = ROOT / "tests"
 _ANSWER = re.compile(r"<details><summary><b>Answer</b></summary>(.*?)</details>", re.DOTALL)
 _NEW_DOWNLOAD_BAR = re.compile(r"\[00:00(<\?)?, \?B/s\]$")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--twice", action="store_true", help="run every cell of a notebook a second time")
+    parser.addoption("--card", help="the simulated card whose kernels tools/on_a_card.py has made")
+
+
+def kernel_name(card: str, first_cell: str) -> str:
+    return f"{card.lower()}-{hashlib.sha256(first_cell.encode()).hexdigest()[:8]}"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: Any) -> None:
+    if isinstance(item, Cell) and item.config.option.card:
+        item.config.option.nbval_kernel_name = kernel_name(item.config.option.card, item.parent.nb.cells[1].source)
 
 
 def drop_second_copy(output: Any) -> None:
@@ -39,6 +56,24 @@ class Cell(IPyNbCell):
         for output in [*test, *ref]:
             drop_second_copy(output)
         return super().compare_outputs(test, ref, skip_compare)
+
+
+class OnACard(Cell):
+    """A card's numbers are not the CPU's, so its outputs are not compared. They are kept, to be looked at."""
+
+    cell: Any
+    parent: Any
+
+    def runtest(self) -> None:
+        self.options = defaultdict(bool)
+        stored = self.cell.outputs
+        try:
+            super().runtest()
+        finally:
+            self.cell.outputs = self.test_outputs
+            kept = ROOT / "build" / "on-a-card" / self.config.option.card / self.path.name
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            nbformat.write(self.parent.nb, kept)
 
 
 class SecondRun(Cell):
@@ -89,8 +124,9 @@ def pytest_make_collect_report(collector: pytest.Collector) -> Any:
             given = {"cell_num": like.cell_num, "cell": like.cell, "options": like.options} | changes
             return kind.from_parent(collector, name=name, **given)
 
-        cells, again = [item(Cell, one.name, one) for one in report.result], []
-        for number, cell in enumerate(_second_runs(cells)):
+        options = collector.config.option
+        cells, again = [item(OnACard if options.card else Cell, one.name, one) for one in report.result], []
+        for number, cell in enumerate(_second_runs(cells) if options.twice else []):
             again.append(item(SecondRun, f"{cell.name}, again ({number})", cell))
             again[-1].first = cell
         extra = [(RamLeft, "RAM", PRINT_RAM), *((Cell, "Answer", code) for code in _answer_checks(collector))]

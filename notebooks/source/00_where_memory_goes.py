@@ -158,9 +158,14 @@ diagram("step")
 #
 # The course has an instrument for that. A `Setup` describes a step. `measure` runs it, for real, and counts every
 # tensor as it is made and freed; `sweep` does that for several.
+#
+# On a GPU, PyTorch also keeps a **workspace** of 16 to 64 MiB for its matrix products, whatever the model. That is
+# nothing beside a 7B model, but it would distort our small experiments. So they leave it out, with
+# `count_workspace=False`.
 
 # %%
-small = Setup(model=MODEL, gpu=this_gpu(), method="full", optimizer="adamw_fused", seq_len=256)
+here = Setup(model=MODEL, gpu=this_gpu(), count_workspace=False)
+small = here.replace(method="full", optimizer="adamw_fused", seq_len=256)
 full = measure(small, timed=False)
 guess.reveal(full.peak_bytes / MiB, full.source)
 
@@ -226,7 +231,7 @@ diagram("layer")
 
 # %%
 shape, short = model_shape(MODEL, small.layers), lora.replace(seq_len=64)
-saved = saved_in_a_layer(short.replace(gpu=None))  # as on a CPU
+saved = saved_in_a_layer(short)
 wide = [tensor for tensor in saved if tensor.shape[1] >= shape.head_dim]
 for tensor in wide:
     rows, columns = tensor.shape
@@ -241,6 +246,9 @@ print(
 )
 
 # %% [markdown]
+# A CPU saves 6 tensors of the hidden size, as in the diagram. A GPU saves 8, because in fp32 it needs the keys and the
+# values at that size too (lesson 06 says why).
+#
 # Those two kinds are nearly all of it, so our formula leaves out the rest. Every value takes 4 bytes.
 
 # %%
@@ -305,9 +313,6 @@ proportions(
 # %% [markdown]
 # So a change has about the same effect on the scale model as at full size. Most later lessons measure on it. It
 # cannot write good text, so lessons about the loss or the logits keep the whole vocabulary.
-#
-# (On a GPU the measured bars also have a grey component: CUDA's workspace, about 16 MiB on a T4. It does not grow
-# with the model, so it shows in the scale model and not at 8B.)
 #
 # ### ★ The case
 #
@@ -395,6 +400,10 @@ advice(
 #
 # That is the number that `measure` reports. `nvidia-smi`, the GPU's own monitor, shows more, because it includes the
 # overhead.
+#
+# On a GPU, transformers 5.27 replaces some of PyTorch's operations with its own, which it downloads from the Hugging
+# Face Hub. They save other tensors, and without a network the model fails to load. The lessons switch them off in
+# `quiet_libraries()`. To do the same, pass `use_kernels=False` to `from_pretrained`.
 #
 # ## ★ Key points
 #

@@ -77,7 +77,7 @@ show_dtypes(load_as=half_type)
 # [lesson 00](00_where_memory_goes.ipynb)'s **scale model**, which has the proportions of a 7B or 8B model.
 
 # %%
-small = Setup(model=MODEL, gpu=this_gpu(), layers=4, vocab=2000, seq_len=256)
+small = Setup(model=MODEL, gpu=this_gpu(), count_workspace=False, layers=4, vocab=2000, seq_len=256)
 setups = {
     "fp32": small,
     "fp32 + autocast": small.replace(autocast=half),
@@ -92,8 +92,7 @@ guess.reveal(100 * ratio, source_of(plain, mixed))
 bars(short, "Loading in 16 bits halves the weights; autocast alone adds a 16-bit copy of them (grey)")
 
 # %% [markdown]
-# Mixed precision alone takes *more* memory. The grey component is autocast's copies of the weights. (On a GPU every
-# bar has some grey: CUDA's own workspace.)
+# Mixed precision alone takes *more* memory. The grey component is autocast's copies of the weights.
 #
 # The logits, in pink, are the same in all four bars. transformers computes the loss in fp32 whatever you choose.
 # Lesson 07 has the fix for those.
@@ -109,6 +108,7 @@ bars(short, "Loading in 16 bits halves the weights; autocast alone adds a 16-bit
 # |---|---|---|
 # | The norms' inputs | 2 × hidden | 4 |
 # | The results of its matrix products | 2 × hidden + 3 × MLP | 2, unless all is fp32 |
+# | The keys and the values | 2 × 192, or 2 × hidden where a GPU needs copies (lesson 06) | 2, unless all is fp32 |
 # | The adapters' inputs, when all is fp32 and they can share | 2 × hidden + MLP | 4 |
 # | The adapters' inputs otherwise, a copy each | 6 × hidden + MLP | 2 with autocast, 4 without |
 
@@ -117,7 +117,8 @@ shape, adapters = model_shape(MODEL, small.layers, small.vocab), plain.trainable
 hidden, mlp = shape.hidden, shape.intermediate
 
 
-def formula(setup):
+def formula(run):
+    setup = run.setup
     weight = 4 if setup.dtype == "fp32" else 2  # bytes per weight
     result = 2 if setup.autocast else weight  # bytes per number that a matrix product makes
     fixed = shape.parameters * (weight + (2 if result < weight else 0)) + adapters * 12
@@ -125,13 +126,14 @@ def formula(setup):
         adapter_inputs = 4 * (2 * hidden + mlp)  # adapters that read the same tensor share it
     else:
         adapter_inputs = (2 if setup.autocast else 4) * (6 * hidden + mlp)  # each has its own copy
-    layer = 4 * 2 * hidden + result * (2 * hidden + 3 * mlp) + adapter_inputs  # norms, the rest, adapters
+    keys = hidden if run.kernel == "sdpa_efficient" else shape.kv_heads * shape.head_dim
+    layer = 4 * 2 * hidden + result * (2 * hidden + 3 * mlp + 2 * keys) + adapter_inputs
     return fixed + setup.tokens * (shape.layers * layer + 12 * shape.vocab)
 
 
 for name, run in short.items():
     print(
-        f"{name:16} {run.source} {run.peak_bytes / MiB:4.0f} MiB, formula {formula(run.setup) / MiB:4.0f} MiB"
+        f"{name:16} {run.source} {run.peak_bytes / MiB:4.0f} MiB, formula {formula(run) / MiB:4.0f} MiB"
     )
 
 # %% [markdown]
@@ -148,7 +150,7 @@ print(f"{mixed.source} {size(mixed.peak_bytes)}, dry run {size(dry_run(mixed.set
 
 long = {name: dry_run(setup.replace(batch_size=8, seq_len=1024)) for name, setup in setups.items()}
 long_ratio = long["fp32 + autocast"].peak_bytes / long["fp32"].peak_bytes
-predicted = {name: formula(run.setup) for name, run in long.items()}
+predicted = {name: formula(run) for name, run in long.items()}
 bars(
     long,
     f"When the activations are large, autocast does save memory: {1 - long_ratio:.0%}, not half",

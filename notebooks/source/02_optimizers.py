@@ -23,6 +23,7 @@ from vramlab.teach import (
     quiet_libraries,
     show_device,
     source_of,
+    source_on,
 )
 from vramlab.teach.materials import passages
 
@@ -80,7 +81,7 @@ state = {
     "SGD": state_per_parameter(torch.optim.SGD),
 }
 for name, n_bytes in state.items():
-    print(f"{name:18} {n_bytes:.2f} bytes per parameter ({source if '8-bit' in name else 'measured'})")
+    print(f"{name:18} {n_bytes:.2f} bytes per parameter ({source if '8-bit' in name else source_on(device)})")
 
 # %% [markdown]
 # The 8-bit state is a little over 2 bytes because every block of 256 numbers also keeps a scale, which says how large
@@ -90,7 +91,8 @@ for name, n_bytes in state.items():
 # with eight layers.
 
 # %%
-small = Setup(model=MODEL, gpu=this_gpu(), layers=8, vocab=2000, method="full", seq_len=64)
+scale_model = Setup(model=MODEL, gpu=this_gpu(), count_workspace=False, layers=8, vocab=2000)
+small = scale_model.replace(method="full", seq_len=64)
 kinds = {"AdamW": "adamw_fused", "8-bit AdamW": "adamw_8bit", "Adafactor": "adafactor", "SGD": "sgd"}
 full = sweep({name: small.replace(optimizer=kind) for name, kind in kinds.items()})
 

@@ -85,7 +85,7 @@ for alpha, n_bytes in by_alpha.items():
 # trains the last two layers in full and nothing else.
 
 # %%
-small = Setup(model=MODEL, gpu=this_gpu(), seq_len=256, optimizer="adamw_fused")
+small = Setup(model=MODEL, gpu=this_gpu(), count_workspace=False, seq_len=256, optimizer="adamw_fused")
 ranks = (1, 8, 64, 128)  # try others. Your guess is about 8 and 64, so those two always run
 by_rank = sweep({rank: small.replace(lora_rank=rank) for rank in sorted({*ranks, 8, 64})})
 full, freeze = sweep([small.replace(method="full"), small.replace(method="freeze")])
@@ -123,11 +123,12 @@ bars(
 # %%
 shape = model_shape(MODEL, small.layers)
 per_rank = shape.layers * sum(matrix.inputs + matrix.outputs for matrix in shape.linears.values())
+of_hidden = 8 if this_gpu() else 6  # the saved tensors of the hidden size, as lesson 00 counted them
 
 
 def formula(rank):
     fixed = 4 * shape.parameters + 12 * rank * per_rank
-    layer = 4 * (6 * shape.hidden + 4 * shape.intermediate + 7 * rank)
+    layer = 4 * (of_hidden * shape.hidden + 4 * shape.intermediate + 7 * rank)
     return fixed + small.tokens * (shape.layers * layer + 12 * shape.vocab)
 
 

@@ -60,7 +60,8 @@ guess
 # in a 7B model. The last bar adds peft's `prepare_model_for_kbit_training`, a line that most QLoRA scripts contain.
 
 # %%
-small = Setup(model=MODEL, gpu=this_gpu(), layers=8, vocab=2000, seq_len=64, dtype=half)
+scale_model = Setup(model=MODEL, gpu=this_gpu(), count_workspace=False, layers=8, vocab=2000)
+small = scale_model.replace(seq_len=64, dtype=half)
 lora = small.replace(lora_targets=["q_proj", "v_proj"], checkpointing=True)
 qlora = lora.replace(quantization="nf4", double_quant=True)
 runs = sweep(
@@ -80,9 +81,6 @@ bars(runs, f"When the weights are most of the peak, QLoRA takes {ratio:.0%} of t
 # Four bits are a quarter of sixteen, but the peak is more than a quarter. The embedding and the head are never
 # quantized. And each matrix is unpacked to 16 bits for the moment of its product, which is the grey component. The
 # preparing line adds some memory back: it turns everything that is not quantized into fp32, for accuracy.
-#
-# (On a GPU, CUDA's workspace adds the same grey to every bar, about 16 MiB on a T4. In a model this small, that
-# raises QLoRA's share to about half. At 7B it makes no difference.)
 #
 # ### What QLoRA does not change
 #

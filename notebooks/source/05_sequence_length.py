@@ -27,6 +27,7 @@ from vramlab.teach import (
     saved_for_backward,
     show_device,
     source_of,
+    source_on,
 )
 from vramlab.teach.panels import panels
 
@@ -91,7 +92,7 @@ for length in (400, 800):
 # default in transformers. It gets the same result without storing the scores; lesson 06 shows how.
 
 # %%
-small = Setup(model=MODEL, gpu=this_gpu(), layers=2, vocab=1000)
+small = Setup(model=MODEL, gpu=this_gpu(), count_workspace=False, layers=2, vocab=1000)
 lengths = (256, 512, 1024, 2048, 4096)  # try others. Your guess is about the last two, so those always run
 eager = sweep({n: small.replace(seq_len=n, attention="eager") for n in sorted({*lengths, 2048, 4096})})
 sdpa = sweep({n: small.replace(seq_len=n) for n in eager})
@@ -129,13 +130,16 @@ panels(
 # $$\text{peak} = \text{fixed} + \text{per token} \times n + \text{per pair} \times n^2$$
 #
 # The first two are from lesson 00. The third is one fp32 score for each pair of tokens, in each head of each layer.
-# The backward pass of one layer needs two more tensors of that shape, for their gradients.
+# The backward pass of one layer needs two more tensors of that shape, for their gradients. On a GPU it needs a third,
+# as scratch for the same step.
 
 # %%
 shape = model_shape(MODEL, small.layers, small.vocab)
 fixed = 4 * (shape.parameters + 3 * sdpa[2048].trainable_parameters)
-per_token = 4 * (shape.layers * (6 * shape.hidden + 4 * shape.intermediate) + 3 * shape.vocab)
-per_pair = 4 * shape.heads * (shape.layers + 2)
+of_hidden = 8 if this_gpu() else 6  # the saved tensors of the hidden size, as lesson 00 counted them
+per_token = 4 * (shape.layers * (of_hidden * shape.hidden + 4 * shape.intermediate) + 3 * shape.vocab)
+temporaries = 3 if this_gpu() else 2
+per_pair = 4 * shape.heads * (shape.layers + temporaries)
 
 formulas = {
     "eager": lambda n: fixed + per_token * n + per_pair * n**2,
@@ -276,7 +280,7 @@ advice(
 advice(
     "The KV cache is the killer.",
     cache_share > 0.5,
-    f"Left on, it was {cache_share:.0%} of the size of what a layer of SmolLM2-135M saved (measured). It matters when generating.",
+    f"Left on, it was {cache_share:.0%} of the size of what a layer of SmolLM2-135M saved ({source_on(device)}). It matters when generating.",
 )
 
 # %%
@@ -318,7 +322,7 @@ positions, mask = positions_and_mask(one_layer(), 2048)
 advice(
     "The position embeddings or the attention mask fill the card.",
     positions + mask > eager[2048].peak_bytes / 4,
-    f"At 2,048 tokens the position embeddings took {size(positions)} and eager attention's mask {size(mask)} (measured). "
+    f"At 2,048 tokens the position embeddings took {size(positions)} and eager attention's mask {size(mask)} ({source_on(device)}). "
     f"All layers share both. The scores took {size(eager[2048].parts['attention'])} ({eager[2048].source}).",
 )
 

@@ -88,14 +88,15 @@ print("Same result:", torch.allclose(eager_attention(q, k, v), result, atol=1e-4
 # | Kernel | Stores the scores? | Runs on |
 # |---|---|---|
 # | flash | no | GPUs from the A100 and RTX 30 series on, in 16 bits, when all sequences are equally long; the CPU has its own |
-# | memory-efficient, and NVIDIA's own cuDNN | no | newer GPUs; memory-efficient also runs on a T4 or V100, in fp32, and with padding |
+# | NVIDIA's own cuDNN | no | an H100 or B200, in 16 bits. There SDPA prefers it to flash |
+# | memory-efficient | no | any GPU, also a T4 or V100, in fp32, and with padding |
 # | math | **yes**, in fp32 | anything: SDPA falls back to it, without a warning |
 #
 # Let's measure whole steps on [lesson 00](00_where_memory_goes.ipynb)'s **scale model**, with eager attention, the
 # math kernel and a fused kernel.
 
 # %%
-small = Setup(model=MODEL, gpu=this_gpu(), layers=4, vocab=2000)
+small = Setup(model=MODEL, gpu=this_gpu(), count_workspace=False, layers=4, vocab=2000)
 lengths = sorted({512, 1024, 2048})  # keep 2,048, which your guess is about
 eager = sweep({n: small.replace(seq_len=n, attention="eager") for n in lengths})
 fused = sweep({n: small.replace(seq_len=n, attention="sdpa") for n in lengths})
@@ -195,8 +196,10 @@ for attention in (eager_attention, blockwise_attention):
 # %%
 shape = model_shape(MODEL, small.layers, small.vocab)
 fixed = 4 * (shape.parameters + 3 * fused[2048].trainable_parameters)
-per_token = 4 * (shape.layers * (6 * shape.hidden + 4 * shape.intermediate) + 3 * shape.vocab)
-per_pair = 4 * shape.heads * (shape.layers + 2)
+of_hidden = 8 if this_gpu() else 6  # the saved tensors of the hidden size, as lesson 00 counted them
+per_token = 4 * (shape.layers * (of_hidden * shape.hidden + 4 * shape.intermediate) + 3 * shape.vocab)
+temporaries = 3 if this_gpu() else 2  # in the backward pass, as in lesson 05
+per_pair = 4 * shape.heads * (shape.layers + temporaries)
 
 formulas = {
     "eager": lambda n: fixed + per_token * n + per_pair * n**2,

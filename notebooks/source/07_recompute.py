@@ -30,6 +30,7 @@ from vramlab.teach import (
     quiet_libraries,
     show_device,
     source_of,
+    source_on,
     timelines,
 )
 
@@ -97,7 +98,7 @@ plain_flops, plain_gradients = cost("plain", lora_model())
 flops, gradients = cost("checkpointing", lora_model(checkpointing=True))
 
 print("Same gradients:", torch.allclose(gradients, plain_gradients, atol=1e-4))
-guess.reveal(100 * flops / plain_flops, "measured")
+guess.reveal(100 * flops / plain_flops, source_on(device))
 
 # %% [markdown]
 # Much less memory, the same gradients, and about 40% *more* work. Checkpointing saves memory and costs time.
@@ -133,7 +134,7 @@ compare_losses(lora_model().get_base_model(), chunk=16)
 # because the logits are the subject here. (A library may choose larger chunks, and save less.)
 
 # %%
-small = Setup(model=MODEL, gpu=this_gpu(), layers=16, seq_len=1024)
+small = Setup(model=MODEL, gpu=this_gpu(), count_workspace=False, layers=16, seq_len=1024)
 setups = {
     "Plain": small,
     "Checkpointing": small.replace(checkpointing=True),
@@ -184,15 +185,16 @@ bars(split, "Under LoRA, the batch size sets the memory; accumulation adds almos
 # ## Explain
 #
 # The first two fixes each change one term of lesson 00's formula. Checkpointing keeps one tensor per layer where
-# there were ten. Chunking caps the tokens that have logits. Accumulation is not in the formula at all.
+# there were ten or more. Chunking caps the tokens that have logits. Accumulation is not in the formula at all.
 
 # %%
 shape = model_shape(MODEL, small.layers)
 fixed = 4 * (shape.parameters + 3 * runs["Plain"].trainable_parameters)
+of_hidden = 8 if this_gpu() else 6  # the saved tensors of the hidden size, as lesson 00 counted them
 
 
 def formula(setup):
-    layer = shape.hidden if setup.checkpointing else 6 * shape.hidden + 4 * shape.intermediate
+    layer = shape.hidden if setup.checkpointing else of_hidden * shape.hidden + 4 * shape.intermediate
     with_logits = min(setup.tokens, 256) if setup.loss == "chunked" else setup.tokens
     return fixed + 4 * setup.tokens * shape.layers * layer + 12 * with_logits * shape.vocab
 
@@ -240,7 +242,8 @@ def peak_with(reentrant):
 
 
 older, newer = peak_with(True), peak_with(False)
-print(f"reentrant {older / MiB:.0f} MiB, not reentrant {newer / MiB:.0f} MiB above the weights (measured)")
+print(f"Above the weights ({source_on(device)}):")
+print(f"reentrant {older / MiB:.0f} MiB, not reentrant {newer / MiB:.0f} MiB")
 
 # %% [markdown]
 # ## ★ Scale up
@@ -298,7 +301,7 @@ off, on = (estimate(forum.replace(gpu="A6000", checkpointing=switch)) for switch
 advice(
     "Checkpointing is faster.",
     flops < plain_flops,
-    f"SmolLM2-135M's LoRA step took {flops / plain_flops - 1:.0%} more FLOPs (measured). A step of {forum.model} on an A6000 would take "
+    f"SmolLM2-135M's LoRA step took {flops / plain_flops - 1:.0%} more FLOPs ({source_on(device)}). A step of {forum.model} on an A6000 would take "
     f"{on.step_seconds / off.step_seconds - 1:.0%} longer (estimated). Switch it on when you need the memory.",
 )
 
@@ -332,7 +335,7 @@ advice(
 advice(
     "Change use_reentrant to save memory.",
     abs(older / newer - 1) > 0.1,
-    f"SmolLM2-135M's step took {older / MiB:.0f} and {newer / MiB:.0f} MiB with True and False (measured). That argument chooses between two kinds of checkpointing, and is about getting your "
+    f"SmolLM2-135M's step took {older / MiB:.0f} and {newer / MiB:.0f} MiB with True and False ({source_on(device)}). That argument chooses between two kinds of checkpointing, and is about getting your "
     "gradients: leave it False.",
 )
 

@@ -43,7 +43,8 @@ print("Measuring on:", gpu or "CPU")
 # device:
 
 # %%
-small = Setup(model=MODEL, gpu=gpu, layers=6, vocab=2000, method="full", optimizer="adamw_fused")
+scale_model = Setup(model=MODEL, gpu=gpu, count_workspace=False, layers=6, vocab=2000)
+small = scale_model.replace(method="full", optimizer="adamw_fused")
 one_device = small.replace(seq_len=96, grad_accumulation=2)
 alone = measure(one_device, timed=False)
 print(f"One device peaks at {size(alone.peak_bytes)} ({alone.source})")
@@ -233,7 +234,7 @@ for name, run in runs.items():
 # What does ZeRO-2 do for LoRA on a single device?
 
 # %%
-one = Setup(model=MODEL, gpu=gpu, layers=6, vocab=2000, seq_len=128)
+one = scale_model.replace(seq_len=128)
 without, with_zero = sweep([one, one.replace(sharding="zero2")])
 print(f"LoRA: {without.peak_bytes / MiB:.0f} MiB ({without.source})")
 print(f"LoRA with ZeRO-2 on one device: {with_zero.peak_bytes / MiB:.0f} MiB ({with_zero.source})")

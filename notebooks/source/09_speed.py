@@ -20,6 +20,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from vramlab import GiB, Setup, estimate, find_gpu, model_shape, size, this_gpu
+from vramlab.simulator import simulated_gpu
 from vramlab.teach import (
     Guess,
     advice,
@@ -36,8 +37,9 @@ from vramlab.teach.speed import SpeedCheck, mfu, pace
 
 quiet_libraries()
 MODEL = "HuggingFaceTB/SmolLM2-135M"
-device = "cuda" if this_gpu() else "cpu"
-show_device(this_gpu())
+gpu = None if simulated_gpu() else this_gpu()  # a simulated card has no speed, so we time the CPU
+device = "cuda" if gpu else "cpu"
+show_device(gpu)
 
 # %% [markdown]
 # ## Guess
@@ -89,7 +91,7 @@ def measure_limits():
 
 
 peak_rate, bandwidth = measure_limits()
-here = f"measured, {this_gpu() or 'CPU'}"
+here = f"measured, {gpu or 'CPU'}"
 print(f"{peak_rate / 1e9:,.0f} billion FLOPs per second, and {bandwidth / 1e9:,.0f} GB per second ({here})")
 
 # %% [markdown]
@@ -459,7 +461,7 @@ advice(
     f"On the wait. From a simulated slow drive, a worker cut it from {waiting['Slow drive']:.0f} to "
     f"{waiting['Slow drive, a worker']:.0f} ms per step. Tokenizing in the loop, there were only "
     f"{waiting['Tokenized in the loop']:.0f} ms to cut, beside {computing['Tokenized in the loop']:.0f} of computing "
-    f"(measured, {this_gpu() or 'CPU'}).",
+    f"({here}).",
 )
 advice(
     "torch.compile gives 20%.",

@@ -12,6 +12,7 @@
 import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.integrations import sdpa_attention
 
 from vramlab import GiB, MiB, Setup, estimate, model_shape, plan, size, this_gpu
 from vramlab.bench import memory_cap
@@ -25,6 +26,7 @@ from vramlab.teach import (
     peak_of,
     quiet_libraries,
     show_device,
+    source_on,
 )
 from vramlab.teach.materials import passages, token_counts
 from vramlab.teach.rows import by_step, layouts, padding_share, spread
@@ -53,7 +55,7 @@ spread(sets, "Most samples are short, and a few are many times as long", COUNTED
 # %%
 shape = model_shape(MODEL, layers=2)
 fixed = 4 * shape.parameters
-per_token = 4 * (shape.layers * (6 * shape.hidden + 4 * shape.intermediate) + 3 * shape.vocab)
+per_token = 4 * (shape.layers * (8 * shape.hidden + 4 * shape.intermediate) + 3 * shape.vocab)
 cap, lengths = 1.75 * GiB, sets["web pages"][:45]
 
 print(f"Fixed: {fixed / MiB:.0f} MiB. Per token: {per_token / MiB:.2f} MiB. Cap: {cap / MiB:,.0f} MiB.")
@@ -73,9 +75,14 @@ guess
 #
 # `memory_cap` simulates a small card. On a GPU it sets PyTorch's own limit; on a CPU it counts the tensors and raises
 # the same error. The samples have their real lengths, and random tokens.
-
+#
+# The first line is lesson 06's fix, without which a GPU would fall back to the math kernel. It copies the keys and
+# values for every head, which is why the formula above has 8 tensors of the hidden size.
 
 # %%
+sdpa_attention.use_gqa_in_sdpa = lambda *args, **kwargs: False
+
+
 def lora_model():
     base = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32, num_hidden_layers=shape.layers)
     return get_peft_model(base, LoraConfig(r=8, target_modules="all-linear")).to(device).train()
@@ -106,7 +113,7 @@ def train_under_cap(model):
 
 peaks = train_under_cap(lora_model())
 if len(peaks) < len(lengths):
-    guess.reveal(len(peaks) + 1, "measured")
+    guess.reveal(len(peaks) + 1, source_on(device))
 else:
     print("Every sample fitted. Lower the cap to see the run die.")
 
@@ -122,14 +129,12 @@ by_step(
     [peak / MiB for peak in peaks],
     "Peak memory (MiB)",
     f"{len(peaks)} steps fit; the next sample is longer, and its peak is over the cap",
-    f"measured, {this_gpu() or 'CPU'}",
+    f"{source_on(device)}, {this_gpu() or 'CPU'}",
     formula=[(fixed + per_token * length) / MiB for length in lengths[: len(peaks) + 1]],
     limit=cap / MiB,
 )
 
 # %% [markdown]
-# (On a GPU, fp32 gets lesson 06's math kernel. Long samples then take more, and the limit is nearer 2,000 tokens.)
-#
 # So a run is as large as its **worst batch**. Trainers shuffle the samples, so the step at which it fails looks
 # random. To find out in a minute and not in six hours, train on your longest samples first.
 #
@@ -240,7 +245,7 @@ def peak_of_evaluation(model, tokens):
 
 n = 200
 training = peak_of_step(lora_model(), random_tokens(n))
-print(f"Training on 1 sample of {n} tokens: {training / MiB:3.0f} MiB above the weights (measured)")
+print(f"Training on 1 sample of {n} tokens: {training / MiB:3.0f} MiB above the weights ({source_on(device)})")
 for at_once in (1, 8):
     evaluation = peak_of_evaluation(lora_model(), random_tokens(n, at_once))
     print(f"Evaluating {at_once} at a time:          {evaluation / MiB:3.0f} MiB")
@@ -336,7 +341,7 @@ modest, huge = peak_with_cutoff(512), peak_with_cutoff(100_000)
 advice(
     "cutoff_len reserves memory.",
     huge > modest,
-    f"In SmolLM2-135M, the same sample took {size(modest)} with a cutoff of 512, and {size(huge)} with 100,000 (measured). Only with "
+    f"In SmolLM2-135M, the same sample took {size(modest)} with a cutoff of 512, and {size(huge)} with 100,000 ({source_on(device)}). Only with "
     'packing, or padding="max_length", does every sequence grow to the cutoff.',
 )
 
@@ -347,7 +352,7 @@ advice(
     f"On your padding. For a set of short instructions at batch {len(whole_set['As they come'][0])}, it removes {1 - (1 - plain) / (1 - dense):.0%} of "
     "the work. At batch 1 it helps only if the samples are too short to keep the card busy. It is not free: an epoch had "
     f"{len(whole_set['Packed'])} updates in place of {len(whole_set['As they come'])}. And unless their boundaries are "
-    f"marked, packed texts see each other and the loss is wrong: {leaky:.2f}, not {alone:.2f} (measured).",
+    f"marked, packed texts see each other and the loss is wrong: {leaky:.2f}, not {alone:.2f} ({source_on(device)}).",
 )
 
 # %% [markdown]

@@ -21,7 +21,7 @@ from vramlab import GiB, MiB, Setup, estimate, model_shape, size, this_gpu
 from vramlab.bench import memory_cap, trace_steps
 from vramlab.formulas.allocator import Allocator, segment_size
 from vramlab.formulas.replay import replay
-from vramlab.teach import Guess, advice, diagram, finish_lesson, peak_of, quiet_libraries, show_device
+from vramlab.teach import Guess, advice, diagram, finish_lesson, peak_of, quiet_libraries, show_device, source_on
 from vramlab.teach.materials import published_runs
 from vramlab.teach.segments import AllocatorView, segments
 
@@ -68,7 +68,7 @@ roomy = replay(trace)
 print(trace)
 print(f"Reserved: {size(roomy.peak_reserved)} (modelled)")
 if trace.reserved_bytes:
-    print(f"Reserved: {size(trace.reserved_bytes)} (measured, {trace.device})")
+    print(f"Reserved: {size(trace.reserved_bytes)} ({trace.source}, {trace.device})")
 guess.reveal(100 * roomy.peak_reserved / trace.peak_bytes, "modelled")
 
 # %%
@@ -139,7 +139,7 @@ def try_step(at_once):
     model = get_peft_model(base, LoraConfig(r=8, target_modules="all-linear")).to(device).train()
     batch = torch.randint(model.config.vocab_size, (batch_size, length), device=device)
     try:
-        with memory_cap(520 * MiB, model):
+        with memory_cap(700 * MiB, model):
             for part in batch.split(at_once):
                 (model(part, labels=part, use_cache=False).loss * len(part) / len(batch)).backward()
         print("It ran.")
@@ -180,6 +180,13 @@ large_tensors(model_shape(MODEL), batch_size, length)
 try_step(at_once=1)
 
 # %% [markdown]
+# <details><summary>Do two fit?</summary>
+#
+# Yes. The weights take 135 MiB. Two sequences need three copies of their logits, about 340 MiB, and about 50 MiB of
+# activations. That is about 525 of the 700 MiB, which leaves room for a GPU's holes too.
+#
+# </details>
+#
 # One caution: the tensor that failed is only the **last** one, and often not the cause. If it is 20 MiB on a card
 # full of activations, the activations are the cause. A real message has five numbers. With made-up ones, and without
 # its list of processes, it reads:
@@ -312,14 +319,14 @@ tracemalloc.stop()
 advice(
     "Set PYTHONMALLOC=malloc.",
     through_python > tensor_bytes / 2,
-    f"Of a tensor of {size(tensor_bytes)}, {size(through_python)} went through Python's allocator (measured).",
+    f"Of a tensor of {size(tensor_bytes)}, {size(through_python)} went through Python's allocator ({source_on(device)}).",
 )
 
 bar_bytes = peak_of(lambda: list(tqdm(range(100), file=io.StringIO(), mininterval=0)), device)
 advice(
     "Pass --disable_tqdm to save GPU memory.",
     bar_bytes > 0,
-    f"A progress bar is text: drawing one a hundred times took {bar_bytes} bytes of tensors (measured).",
+    f"A progress bar is text: drawing one a hundred times took {bar_bytes} bytes of tensors ({source_on(device)}).",
 )
 
 # %% [markdown]

@@ -9,6 +9,7 @@
 # yours.
 
 # %%
+import gc
 import random
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,7 +27,8 @@ from transformers import (
 
 from vramlab import MiB, Setup, Watch, doctor, estimate, find_gpu, size, sweep, this_gpu
 from vramlab.clinic.doctor import cases
-from vramlab.teach import Guess, PasteBox, bars, finish_lesson, quiet_libraries, show_device
+from vramlab.formulas.kernels import cublas_workspace
+from vramlab.teach import Guess, PasteBox, bars, finish_lesson, quiet_libraries, show_device, source_on
 from vramlab.teach.materials import questions_and_answers
 
 quiet_libraries()
@@ -121,6 +123,7 @@ def try_fix(name, setup):
 script = Setup(
     model=MODEL,
     gpu=this_gpu(),
+    count_workspace=False,
     method="full",
     optimizer="adamw_fused",
     batch_size=16,
@@ -244,6 +247,12 @@ def enable_checkpointing(model):  # transformers 5.23 renamed this method
     (getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable)()
 
 
+def forget_earlier_peaks():
+    if device == "cuda":  # Watch reads PyTorch's counter, which holds the highest peak so far
+        gc.collect()  # an earlier Trainer may still hold its model
+        torch.cuda.reset_peak_memory_stats()
+
+
 def fine_tune(setup):
     torch.manual_seed(0)
     lora = LoraConfig(r=setup.lora_rank, lora_alpha=2 * setup.lora_rank, target_modules="all-linear")
@@ -259,8 +268,7 @@ def fine_tune(setup):
         use_cpu=device == "cpu",
         **common,
     )
-    if device == "cuda":
-        torch.cuda.reset_peak_memory_stats()  # forget the earlier peaks
+    forget_earlier_peaks()
 
     watch = Watch(steps=4)
     Trainer(model, arguments, data_collator=pad, train_dataset=samples, callbacks=[watch]).train()
@@ -278,14 +286,15 @@ real_peak, after = fine_tune(final.setup)
 
 # %% tags=["nbval-ignore-output"]
 print(
-    f"Held-out exact match: {exact_match(before):.0%} before, {exact_match(after):.0%} after (measured)\n"
+    f"Held-out exact match: {exact_match(before):.0%} before, {exact_match(after):.0%} after ({source_on(device)})\n"
 )
 for (question, _), old, new in list(zip(held_out, before, after, strict=True))[:3]:
     print(f"{question}  before: {old!r}\n  after:  {new!r}")
 
 # %%
-print("The real run stayed under the budget:", real_peak < BUDGET)
-print("Its peak was within 5% of the last setup's:", abs(real_peak / final.peak_bytes - 1) < 0.05)
+in_tensors = real_peak - cublas_workspace(Setup(gpu=this_gpu()))  # on a GPU, Watch counts the workspace too
+print("The real run stayed under the budget:", in_tensors < BUDGET)
+print("Its peak was within 5% of the last setup's:", abs(in_tensors / final.peak_bytes - 1) < 0.05)
 print("Exact match rose by more than 50 points:", exact_match(after) - exact_match(before) > 0.5)
 
 # %% [markdown]
@@ -407,8 +416,8 @@ bars(
 
 # %% [markdown]
 # The next cell does nothing until you set `RUN_IT = True`. It needs an NVIDIA card, bitsandbytes and a 15 GB
-# download. **It has never been run on a GPU or with the 7B model:** its code has only been tried on a CPU, with the
-# small one. `Watch` will put the measured peak beside the prediction for the samples that it really meets.
+# download. **It has never been run on a real GPU or with the 7B model:** its code has only been tried on a simulated
+# GPU, with the small one. `Watch` will put the measured peak beside the prediction for the samples that it really meets.
 
 # %%
 RUN_IT = False
@@ -442,6 +451,7 @@ def fine_tune_the_big_model():
         **common,
     )
     pad = DataCollatorForSeq2Seq(big_tokenizer)
+    forget_earlier_peaks()
     Trainer(big, arguments, data_collator=pad, train_dataset=kept, callbacks=[Watch()]).train()
 
 

@@ -17,6 +17,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from vramlab import MiB, Setup, estimate, model_shape, size, sweep, this_gpu
 from vramlab.catalog import model_config
+from vramlab.formulas.kernels import grouped_product
 from vramlab.teach import (
     Explorer,
     Guess,
@@ -28,6 +29,7 @@ from vramlab.teach import (
     quiet_libraries,
     show_device,
     source_of,
+    source_on,
 )
 from vramlab.teach.labs.counting import Operators
 from vramlab.teach.panels import panels
@@ -35,7 +37,8 @@ from vramlab.teach.panels import panels
 quiet_libraries()
 ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
 device = "cuda" if this_gpu() else "cpu"
-here = f"measured, {this_gpu() or 'CPU'}"
+source = source_on(device)
+here = f"{source}, {this_gpu() or 'CPU'}"
 show_device(this_gpu())
 
 # %% [markdown]
@@ -99,7 +102,7 @@ costs = {"Dense twin": cost(lora_model("scale-dense"))}
 for experts in (8, 32, 128):
     costs[f"8 of {experts} experts"] = cost(lora_model("scale-moe", num_experts=experts))
 
-guess.reveal(costs["8 of 128 experts"]["Peak (MiB)"] / costs["Dense twin"]["Peak (MiB)"], "measured")
+guess.reveal(costs["8 of 128 experts"]["Peak (MiB)"] / costs["Dense twin"]["Peak (MiB)"], source)
 columns = {column: {row: costs[row][column] for row in costs} for column in costs["Dense twin"]}
 panels(columns, "More experts add memory, and almost no arithmetic", f"{here}; one LoRA step on 256 tokens")
 
@@ -117,6 +120,7 @@ panels(columns, "More experts add memory, and almost no arithmetic", f"{here}; o
 #
 # - `"eager"` is a **loop** in Python. It runs one expert after the other, each on its own tokens.
 # - `"grouped_mm"`, the default, sorts the copies by expert. Then one **grouped product** does all the experts' work.
+#   A T4 or V100 has no such product, so there transformers runs a **fallback**: another loop.
 
 
 # %%
@@ -135,9 +139,11 @@ def routed(implementation, is_uneven):
     return {"peak": peak, "operations": ran.calls.total(), "seconds": time.perf_counter() - started}
 
 
+falls_back = grouped_product(Setup(gpu=this_gpu())) == "python_loop"
+implementations = {"Loop": "eager", "Fallback" if falls_back else "Grouped": "grouped_mm"}
 routings = {
     f"{name}, {'uneven' if is_uneven else 'spread out'}": routed(implementation, is_uneven)
-    for name, implementation in (("Loop", "eager"), ("Grouped", "grouped_mm"))
+    for name, implementation in implementations.items()
     for is_uneven in (False, True)
 }
 
@@ -147,16 +153,19 @@ panels(
         "MiB above the weights": {name: run["peak"] / MiB for name, run in routings.items()},
         "Thousands of operations": {name: run["operations"] / 1000 for name, run in routings.items()},
     },
-    "Routing does not change the memory. A loop starts many small operations",
+    "Uneven routing does not change the memory. A loop starts many small operations",
     f"{here}; one LoRA step",
 )
 
 # %% tags=["nbval-ignore-output", "timed"]
-for name, run in routings.items():
-    print(f"{name:20} {1000 * run['seconds']:4.0f} ms per step ({here})")
+if source == "simulated":
+    print("A simulated card has no speed, so there are no times to show.")
+else:
+    for name, run in routings.items():
+        print(f"{name:20} {1000 * run['seconds']:4.0f} ms per step ({here})")
 
 # %% [markdown]
-# Uneven routing does not change the peak. The saved tensors have one row for each copy of a token, and there are always
+# In each pair, uneven routing leaves the peak as it was. The saved tensors have one row for each copy of a token, and there are always
 # tokens × 8 copies. So `estimate` and `dry_run` need not know your data. (That changes when the experts are divided
 # between GPUs, which is called expert parallelism. Then the GPU with the popular experts gets more tokens.)
 #
@@ -164,8 +173,8 @@ for name, run in routings.items():
 # finishes such small products at once, and then waits for Python to start the next. If an MoE trains slowly on a card
 # that shows little use, look for this loop first.
 #
-# A T4 or V100 has no grouped product, so transformers runs a loop in its place. On those cards, the "Grouped" rows
-# also loop over the experts.
+# On a T4 or V100, the fallback's pair is higher than the loop's. It works out a gradient for all the experts' weights,
+# even when they are frozen.
 #
 # ### Adapters on experts, and 4 bits
 #
@@ -173,7 +182,7 @@ for name, run in routings.items():
 # libraries treat them differently because of that. Here is what happens to the usual recipes.
 
 # %%
-moe = Setup(model="scale-moe", gpu=this_gpu(), lora_targets=ATTENTION, seq_len=256)
+moe = Setup(model="scale-moe", gpu=this_gpu(), count_workspace=False, lora_targets=ATTENTION, seq_len=256)
 setups = {
     "Dense twin": moe.replace(model="scale-dense"),
     "MoE, LoRA on attention": moe,
@@ -214,6 +223,9 @@ for name, run in in_4_bits.items():
 # 2. Each token is copied for each of its $k$ experts. A copy saves three tensors of the expert's width, as in any MLP,
 #    and two of the hidden width: its result, before and after sorting.
 # 3. With adapters on the experts, a copy also saves its two inputs, and each layer saves its experts' weights again.
+#
+# The fallback of a T4 or V100 always saves those two inputs, for the gradient that it does not need. That gradient is
+# larger than the logits, so it sets the peak.
 
 # %%
 shape = model_shape("scale-moe")
@@ -225,12 +237,16 @@ def formula(run):
     fixed = shape.parameters + 3 * run.trainable_parameters  # each adapter, and Adam's two moments
     attention = 3 * shape.hidden + 3 * shape.heads * shape.head_dim + 3 * shape.kv_heads * shape.head_dim
     each_copy = 3 * block.intermediate + 2 * shape.hidden
-    copied_weights = 0
+    one_matrix = block.count * shape.hidden * block.intermediate  # of every expert; each has three
+    copied_weights, at_the_peak = 0, 3 * run.setup.tokens * shape.vocab  # the logits
     if run.setup.lora_targets == "all-linear":
         each_copy += shape.hidden + block.intermediate
-        copied_weights = block.count * 3 * shape.hidden * block.intermediate
+        copied_weights = 3 * one_matrix
+    elif falls_back:
+        each_copy += shape.hidden + block.intermediate
+        at_the_peak = 2 * one_matrix  # the gradient of gate and up, which are one tensor
     layer = run.setup.tokens * (attention + block.active * each_copy) + copied_weights
-    return 4 * (fixed + shape.layers * layer) + 12 * run.setup.tokens * shape.vocab
+    return 4 * (fixed + shape.layers * layer + at_the_peak)
 
 
 with_experts = {name: run for name, run in runs.items() if run.setup.model == "scale-moe"}
@@ -245,7 +261,7 @@ bars(with_experts, "The formula follows both peaks", formula=predicted)
 # The formula is a little low with adapters on the experts. The backward pass also makes a gradient for one whole
 # copied tensor, from which it gets those of A and B.
 #
-# With transformers 5.15, which Colab has, the grouped product takes about 7 MiB less. That version saves the experts'
+# With transformers 5.21, which Colab has, these steps take about 6 MiB less. That version saves the experts'
 # results once, and the formula follows the newer ones, which save them twice.
 #
 # ### Another misleading name: a 270M model
@@ -262,7 +278,7 @@ def bytes_per_token(model):
 
 
 per_token = bytes_per_token(lora_model("gemma-3-270m", num_hidden_layers=1))
-print(f"Each token takes {size(per_token)} (measured).")
+print(f"Each token takes {size(per_token)} ({source}).")
 print(f"12 bytes for each of 262,144 logits are {size(12 * 262_144)}.")
 
 # %% [markdown]
@@ -329,7 +345,7 @@ advice(
     "A3B trains like a 3B model.",
     sparse.peak_bytes < 1.5 * dense.peak_bytes,
     f"Only in arithmetic. The scale MoE took {mixture['Billion FLOPs'] / twin['Billion FLOPs']:.2f} times its dense "
-    f"twin's FLOPs, and {mixture['Peak (MiB)'] / twin['Peak (MiB)']:.1f} times its memory (measured). {large.model} takes "
+    f"twin's FLOPs, and {mixture['Peak (MiB)'] / twin['Peak (MiB)']:.1f} times its memory ({source}). {large.model} takes "
     f"{size(sparse.peak_bytes)}, and {dense.setup.model} {size(dense.peak_bytes)} (estimated).",
 )
 
@@ -364,7 +380,7 @@ tiny = estimate(Setup(model="gemma-3-270m", gpu="T4", batch_size=8, seq_len=1024
 advice(
     "A 270M model fits anywhere.",
     tiny.verdict == "fits",
-    f"Each of its tokens took {size(per_token)} (measured). At Trainer's default batch of 8, with 1,024 tokens, its "
+    f"Each of its tokens took {size(per_token)} ({source}). At Trainer's default batch of 8, with 1,024 tokens, its "
     f"weights take {size(tiny.parts['weights'])} and its logits {size(tiny.parts['logits'])}, more than a T4 has. With a "
     f"chunked loss the peak is {size(estimate(tiny.setup.replace(loss='chunked')).peak_bytes)} (estimated).",
 )
