@@ -66,7 +66,6 @@ class OnACard(Cell):
 
     def runtest(self) -> None:
         self.options = defaultdict(bool)
-        stored = self.cell.outputs
         try:
             super().runtest()
         finally:
@@ -129,7 +128,9 @@ def pytest_make_collect_report(collector: pytest.Collector) -> Any:
         for number, cell in enumerate(_second_runs(cells) if options.twice else []):
             again.append(item(SecondRun, f"{cell.name}, again ({number})", cell))
             again[-1].first = cell
-        extra = [(RamLeft, "RAM", PRINT_RAM), *((Cell, "Answer", code) for code in _answer_checks(collector))]
+        extra = [(Cell, "Answer", code) for code in _answer_checks(collector)]
+        if not options.card:  # a simulated card's memory is RAM too
+            extra.append((RamLeft, "RAM", PRINT_RAM))
         checks = [
             item(kind, name, cells[-1], cell=nbformat.v4.new_code_cell(code), options=defaultdict(bool))
             for kind, name, code in extra

@@ -52,8 +52,6 @@ def _write_opening(notebook: Any, path: Path) -> None:
     install.source = FIRST_CELL.read_text(encoding="utf-8").strip()
     if path.parent.name == "notebooks" and path.name.startswith("08"):
         install.source = install.source.replace("vramlab[lessons]", "vramlab[lessons,zero]")
-    if path.parent.name == "notebooks" and path.name.startswith("15"):
-        install.source = install.source.replace("vramlab[lessons]", "vramlab[lessons,trl]")
 
 
 def _repository() -> str:

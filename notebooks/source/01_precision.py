@@ -132,9 +132,7 @@ def formula(run):
 
 
 for name, run in short.items():
-    print(
-        f"{name:16} {run.source} {run.peak_bytes / MiB:4.0f} MiB, formula {formula(run) / MiB:4.0f} MiB"
-    )
+    print(f"{name:16} {run.source} {run.peak_bytes / MiB:4.0f} MiB, formula {formula(run) / MiB:4.0f} MiB")
 
 # %% [markdown]
 # The copies are a fixed cost, and the narrower activations are a saving on every token. So with enough tokens

@@ -81,7 +81,9 @@ state = {
     "SGD": state_per_parameter(torch.optim.SGD),
 }
 for name, n_bytes in state.items():
-    print(f"{name:18} {n_bytes:.2f} bytes per parameter ({source if '8-bit' in name else source_on(device)})")
+    print(
+        f"{name:18} {n_bytes:.2f} bytes per parameter ({source if '8-bit' in name else source_on(device)})"
+    )
 
 # %% [markdown]
 # The 8-bit state is a little over 2 bytes because every block of 256 numbers also keeps a scale, which says how large

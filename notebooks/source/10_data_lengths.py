@@ -245,7 +245,9 @@ def peak_of_evaluation(model, tokens):
 
 n = 200
 training = peak_of_step(lora_model(), random_tokens(n))
-print(f"Training on 1 sample of {n} tokens: {training / MiB:3.0f} MiB above the weights ({source_on(device)})")
+print(
+    f"Training on 1 sample of {n} tokens: {training / MiB:3.0f} MiB above the weights ({source_on(device)})"
+)
 for at_once in (1, 8):
     evaluation = peak_of_evaluation(lora_model(), random_tokens(n, at_once))
     print(f"Evaluating {at_once} at a time:          {evaluation / MiB:3.0f} MiB")

@@ -21,7 +21,16 @@ from vramlab import GiB, MiB, Setup, estimate, model_shape, size, this_gpu
 from vramlab.bench import memory_cap, trace_steps
 from vramlab.formulas.allocator import Allocator, segment_size
 from vramlab.formulas.replay import replay
-from vramlab.teach import Guess, advice, diagram, finish_lesson, peak_of, quiet_libraries, show_device, source_on
+from vramlab.teach import (
+    Guess,
+    advice,
+    diagram,
+    finish_lesson,
+    peak_of,
+    quiet_libraries,
+    show_device,
+    source_on,
+)
 from vramlab.teach.materials import published_runs
 from vramlab.teach.segments import AllocatorView, segments
 

@@ -29,6 +29,12 @@ def small():
     return Setup(gpu=this_gpu(), dtype=this_gpu().half_dtype, layers=2, vocab=2000, seq_len=512)
 
 
+def requested_peak(setup):
+    """Of the last run. The allocated peak is a few MiB higher, because the allocator rounds large blocks up."""
+    left_out = cublas_workspace(setup.replace(count_workspace=True)) - cublas_workspace(setup)
+    return torch.cuda.memory_stats()["requested_bytes.all.peak"] - left_out
+
+
 def tiny_model():
     shape = {"hidden_size": 256, "intermediate_size": 1024, "num_attention_heads": 4, "num_hidden_layers": 2}
     return transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=8000, use_cache=False, **shape)).cuda()
@@ -49,8 +55,9 @@ def tiny_model():
 def test_the_estimate_and_the_dry_run_predict_the_card(small, changes):
     setup = small.replace(**changes)
     on_the_card = measure(setup, timed=False)
+    assert on_the_card.peak_bytes == pytest.approx(requested_peak(setup), abs=6 * MiB)
     for predicted in (estimate(setup), dry_run(setup)):
-        assert predicted.peak_bytes == pytest.approx(on_the_card.peak_bytes, rel=0.03)
+        assert predicted.peak_bytes == pytest.approx(requested_peak(setup), rel=0.01)
         assert predicted.kernel == on_the_card.kernel
 
 
@@ -93,7 +100,11 @@ def test_the_modelled_allocator_reserves_what_torchs_does(small):
 @pytest.mark.parametrize("trainer", [Transformers, Trl])
 def test_the_settings_that_we_write_take_what_we_estimate(small, trainer):
     setup = trainer().nearest(small.replace(seq_len=128, vocab=1000, autocast=small.dtype)).setup
+    release_memory()
+    before = torch.cuda.memory_allocated()
     assert run_in_trainer(setup, trainer).peak_bytes == pytest.approx(estimate(setup).peak_bytes, rel=0.03)
+    release_memory()
+    assert torch.cuda.memory_allocated() == before  # or the next row of `verify --full` would count it
 
 
 def test_watch_reads_the_allocator(tmp_path):
@@ -123,7 +134,7 @@ def test_verify_labels_its_rows(small, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(verify, "grid", lambda gpu: {"small": small})
     assert main(["verify", "--out", str(tmp_path / "rows.jsonl")]) == 0
     row = json.loads((tmp_path / "rows.jsonl").read_text())
-    assert row["allocated_bytes"] == pytest.approx(estimate(small).peak_bytes, rel=0.03)
+    assert row["allocated_bytes"] == pytest.approx(torch.cuda.max_memory_allocated(), abs=MiB)
     assert row["note"].startswith(SOURCE.capitalize())
     if SOURCE == "simulated":
         assert row["match"] == "simulated"

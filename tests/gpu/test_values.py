@@ -75,16 +75,17 @@ def test_attentions_backward_pass_drops_the_scores_that_its_forward_pass_dropped
 
 
 def test_a_triton_kernel():
-    global tl  # Triton looks for this name among the module's
+    global tl, expm1  # Triton looks for these names among the module's
     import triton
     import triton.language as tl
+    from triton.language.extra.libdevice import expm1
 
     @triton.jit
     def row_sums(rows, sums, width: tl.constexpr):
         row = tl.program_id(0)
-        tl.store(sums + row, tl.sum(tl.load(rows + row * width + tl.arange(0, width))))
+        tl.store(sums + row, tl.sum(expm1(tl.load(rows + row * width + tl.arange(0, width)))))
 
     for width in (64, 128):  # the second is compiled after the first has run
         x, sums = torch.randn(8, width, device="cuda"), torch.empty(8, device="cuda")
         row_sums[(8,)](x, sums, width)
-        torch.testing.assert_close(sums, x.sum(1))
+        torch.testing.assert_close(sums, x.expm1().sum(1))

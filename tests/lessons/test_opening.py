@@ -7,7 +7,6 @@ import subprocess
 from importlib.machinery import ModuleSpec
 
 import build_notebooks
-import colab
 import nbformat
 import opening
 import pytest
@@ -23,10 +22,8 @@ URL = "https://github.com/OWNER/NAME"
 def test_every_notebook_has_the_same_first_cell():
     cells = {path: nbformat.read(path, as_version=4).cells[1].source for path in opening.stored_notebooks()}
     wanted = opening.FIRST_CELL.read_text(encoding="utf-8").strip()
-    assert {cell.replace(",zero]", "]").replace(",trl]", "]") for cell in cells.values()} == {wanted}, (
-        "run tools/opening.py"
-    )
-    assert [path.stem for path, cell in cells.items() if cell != wanted] == ["08_zero_and_offload", "15_dpo_and_grpo"]
+    assert {cell.replace(",zero]", "]") for cell in cells.values()} == {wanted}, "run tools/opening.py"
+    assert [path.stem for path, cell in cells.items() if cell != wanted] == ["08_zero_and_offload"]
 
 
 def test_the_first_cell_is_idle_where_the_course_is_installed(monkeypatch, capsys):
@@ -143,12 +140,3 @@ def test_a_wrong_address_changes_nothing(clone, url):
     with pytest.raises(SystemExit):
         opening.main([url])
     assert contents(clone) == before
-
-
-def test_the_colab_run_notices_what_does_not_stop_a_cell():
-    path = opening.ROOT / f"{NOTEBOOKS[-1]}.ipynb"
-    solution = nbformat.read(path, as_version=4)
-    assert colab.faults_in(solution, path) == []
-    assert "summary says" in colab.faults_in(solution, opening.ROOT / f"{NOTEBOOKS[-2]}.ipynb")[0]  # a blank passed
-    solution.cells[1].outputs = [nbformat.v4.new_output("error", ename="KeyError", evalue="x", traceback=[])]
-    assert colab.faults_in(solution, path) == ["KeyError: x"]

@@ -9,10 +9,12 @@ import tempfile
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import torch
 import transformers
 from torch.profiler import ProfilerActivity, profile
+from transformers.integrations import sdpa_attention
 
 from ..settings import Setup
 from ..simulator import simulated_gpu
@@ -38,7 +40,9 @@ class TrainerRun(NamedTuple):
 def run_in_trainer(setup: Setup, trainer: type[Trainer]) -> TrainerRun:
     """Trains the setup's shape, with random weights and tokens, on one device. It downloads nothing."""
     assert trainer.write_config
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), quiet():
+    # The script may replace this function. Left in place, it would keep the script's model on the card.
+    restoring = patch.object(sdpa_attention, "use_gqa_in_sdpa", sdpa_attention.use_gqa_in_sdpa)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), quiet(), restoring:
         with torch.device("cuda" if setup.gpu else "cpu"):  # a GPU draws the random weights far sooner
             model = empty_model(setup.replace(attention="sdpa"))
         model.save_pretrained("model")

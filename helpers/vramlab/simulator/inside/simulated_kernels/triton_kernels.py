@@ -1,12 +1,17 @@
 """A Triton kernel is really compiled, and launched to no effect. Triton's own interpreter then gives its values."""
 
-from functools import cache
+from functools import cache, wraps
 from typing import Any
 from unittest.mock import patch
 
+import torch
 import triton
+from triton.language.extra import libdevice
 
 from .launches import card, first_sentence
+
+# CUDA's maths library is empty in the interpreter. torch has these of its functions under the same names.
+MATHS = ("erf", "exp", "exp2", "expm1", "log", "log1p", "log2", "rsqrt", "sqrt", "tanh")
 
 
 def give_values() -> None:
@@ -27,6 +32,17 @@ def give_values() -> None:
         return compiled
 
     triton.JITFunction.run = run
+    for name in MATHS:
+        setattr(libdevice, name, from_torch(getattr(libdevice, name)))
+
+
+def from_torch(empty_function: Any) -> Any:
+    @wraps(empty_function)  # the compiler finds CUDA's own function by this name
+    def function(block: Any) -> Any:
+        values = getattr(torch, empty_function.__name__)(torch.from_numpy(block.handle.data))
+        return triton.language.tensor(type(block.handle)(values.numpy(), block.handle.dtype), block.type)
+
+    return function
 
 
 def interpret(kernel: Any, args: tuple[Any, ...], grid: Any, kwargs: dict[str, Any]) -> None:
