@@ -5,6 +5,8 @@ passages:
   zh: 模型
 - en: Layers kept
   zh: 保留的层数
+- en: Count cuBLAS's workspace
+  zh: 计入 cuBLAS 的工作区
 - en: Vocabulary kept
   zh: 保留的词表
 - en: Method
