@@ -1,6 +1,8 @@
-"""A pytest plugin that adds to nbval. After a notebook has run from top to bottom, the same kernel runs every cell
-again, from the bottom up, and each must print what it printed before. Between the two runs the kernel must hold
-little RAM, and the hidden answer under a lesson's widget must be right.
+"""A pytest plugin that adds to nbval. When a notebook has run from top to bottom, its kernel is checked:
+
+- What a lesson's text claims must be true (tests/claims.py), and so must its hidden answer (tests/answers.py).
+- On a CPU the kernel must hold little RAM. On a simulated card (`--card`), every operator must have got its values.
+- With `--twice`, every cell runs again, from the bottom up, and must print what it printed before.
 """
 
 import hashlib
@@ -10,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import card_outputs
 import nbformat
 import pytest
 from nbval.plugin import IPyNbCell, IPyNbFile
@@ -18,6 +21,12 @@ from vramlab import MiB, size
 
 MOST_RAM = 700 * MiB  # in a finished kernel, with the processes that it has started
 PRINT_RAM = "import psutil as _p, vramlab.machine.open_notebooks as _o; print(_o.ram_of(_p.Process()))"
+ALL_GOT_VALUES = """
+import os as _os
+with open(_os.environ["VRAMLAB_SIMULATOR_NOTES"]) as _notes:
+    _without_values = {_note for _note in _notes if _note.startswith("no_values")}
+assert not _without_values, _without_values
+"""
 ROOT = Path(__file__).resolve().parents[1]
 TESTS = ROOT / "tests"
 _ANSWER = re.compile(r"<details><summary><b>Answer</b></summary>(.*?)</details>", re.DOTALL)
@@ -59,13 +68,13 @@ class Cell(IPyNbCell):
 
 
 class OnACard(Cell):
-    """A card's numbers are not the CPU's, so its outputs are not compared. They are kept, to be looked at."""
+    """A card's numbers are not the CPU's, so only conclusions are compared. The outputs are kept, to be read."""
 
     cell: Any
     parent: Any
 
     def runtest(self) -> None:
-        self.options = defaultdict(bool)
+        self.options, stored = defaultdict(bool), self.cell.outputs
         try:
             super().runtest()
         finally:
@@ -73,6 +82,8 @@ class OnACard(Cell):
             kept = ROOT / "build" / "on-a-card" / self.config.option.card / self.path.name
             kept.parent.mkdir(parents=True, exist_ok=True)
             nbformat.write(self.parent.nb, kept)
+        if faults := card_outputs.faults(self.path.name, stored, self.test_outputs, _is_timed(self)):
+            self.raise_cell_error("On the card, this cell is not true to its lesson", "\n".join(faults))
 
 
 class SecondRun(Cell):
@@ -107,11 +118,18 @@ def _second_runs(cells: list[Cell]) -> Iterator[Cell]:
             yield following  # it shows what the timed cell has made
 
 
-def _answer_checks(collector: Any) -> list[str]:
-    """Code that holds the notebook's hidden answer, if it has one, against tests/answers.py."""
-    answers = _ANSWER.findall("\n".join(cell.source for cell in collector.nb.cells))
-    start = f"import sys; sys.path.append({str(TESTS)!r}); import answers as _answers; _answers.check"
-    return [f"{start}({collector.name[:2]!r}, globals(), {' '.join(answer.split())!r})" for answer in answers]
+def _kernel_checks(collector: Any) -> Iterator[tuple[type[Cell], str, str]]:
+    """The kind, the name and the code of each cell that we add to a notebook."""
+    number = collector.name[:2]
+    start = f"import sys; sys.path.append({str(TESTS)!r}); import answers as _answers, claims as _claims"
+    for answer in _ANSWER.findall("\n".join(cell.source for cell in collector.nb.cells)):
+        yield Cell, "Answer", f"{start}; _answers.check({number!r}, globals(), {' '.join(answer.split())!r})"
+    if number.isdigit() and collector.path.parent == ROOT / "notebooks":
+        yield Cell, "Claims", f"{start}; _claims.check({number!r}, globals())"
+    if collector.config.option.card:
+        yield Cell, "Values", ALL_GOT_VALUES
+    else:
+        yield RamLeft, "RAM", PRINT_RAM  # not on a simulated card, whose memory is RAM too
 
 
 @pytest.hookimpl(wrapper=True)
@@ -128,12 +146,9 @@ def pytest_make_collect_report(collector: pytest.Collector) -> Any:
         for number, cell in enumerate(_second_runs(cells) if options.twice else []):
             again.append(item(SecondRun, f"{cell.name}, again ({number})", cell))
             again[-1].first = cell
-        extra = [(Cell, "Answer", code) for code in _answer_checks(collector)]
-        if not options.card:  # a simulated card's memory is RAM too
-            extra.append((RamLeft, "RAM", PRINT_RAM))
         checks = [
             item(kind, name, cells[-1], cell=nbformat.v4.new_code_cell(code), options=defaultdict(bool))
-            for kind, name, code in extra
+            for kind, name, code in _kernel_checks(collector)
         ]
         report.result = [*cells, *checks, *again]
     return report

@@ -417,7 +417,8 @@ bars(
 # %% [markdown]
 # The next cell does nothing until you set `RUN_IT = True`. It needs an NVIDIA card, bitsandbytes and a 15 GB
 # download. **It has never been run on a real GPU or with the 7B model:** its code has only been tried on a simulated
-# GPU, with the small one. `Watch` will put the measured peak beside the prediction for the samples that it really meets.
+# GPU, with the small one. `Watch` will put the measured peak beside the prediction for the samples that it really
+# meets.
 
 # %%
 RUN_IT = False

@@ -165,9 +165,10 @@ else:
         print(f"{name:20} {1000 * run['seconds']:4.0f} ms per step ({here})")
 
 # %% [markdown]
-# In each pair, uneven routing leaves the peak as it was. The saved tensors have one row for each copy of a token, and there are always
-# tokens × 8 copies. So `estimate` and `dry_run` need not know your data. (That changes when the experts are divided
-# between GPUs, which is called expert parallelism. Then the GPU with the popular experts gets more tokens.)
+# In each pair, uneven routing leaves the peak as it was. The saved tensors have one row for each copy of a token, and
+# there are always tokens × 8 copies. So `estimate` and `dry_run` need not know your data. (That changes when the
+# experts are divided between GPUs, which is called expert parallelism. Then the GPU with the popular experts gets more
+# tokens.)
 #
 # The loop starts several operations for each expert that it visits. A CPU is busy with the arithmetic anyway. But a GPU
 # finishes such small products at once, and then waits for Python to start the next. If an MoE trains slowly on a card

@@ -5,6 +5,7 @@ VRAMLAB_CUDA_PYTHON names the Python of another environment, such as one with CU
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -93,6 +94,17 @@ def test_the_gpu_tests_pass(card):
     status, _, printed = rehearse(card, "-m", "pytest", "tests/gpu", "--confcutdir=tests/gpu", "-p", "no:cacheprovider")
     assert status == 0, printed
     assert "skipped" not in printed.splitlines()[-1]
+
+
+def test_the_lesson_on_speed_runs_on_a_card(tmp_path):
+    """Beside a simulated card, that lesson times the CPU. Here it takes the path of a real card."""
+    source = (ROOT / "notebooks" / "source" / "09_speed.py").read_text(encoding="utf-8")
+    (tmp_path / "lesson.py").write_text(source.replace("simulated_gpu()", "False"), encoding="utf-8")
+    _, answer, printed = rehearse("T4", tmp_path / "lesson.py")
+    assert answer["exit_status"] == 0, printed
+    assert "Measuring on: T4" in printed
+    assert not re.search(r"Warning|(?m:^W\d{4} )", printed)
+    assert all("compile" in name for name in answer["not_checked"]), answer["not_checked"]
 
 
 @pytest.mark.parametrize("name", [name for name in published_runs() if T4_RUNS in name])

@@ -1,0 +1,48 @@
+"""Compare a cell's outputs on a simulated card and on a CPU. The numbers may differ, but not the conclusions."""
+
+import re
+from typing import Any
+
+FORMULA_ERROR = 0.05
+# These run on the CPU even beside a card: 08 needs three cards, 09 a card with a speed, and 13 is too small for one.
+ON_THE_CPU = ("08", "09", "13")
+
+_NUMBER = re.compile(r"\d[\d,.]*")
+_BADGE = re.compile(r"(?m)^.* \[[\w ]+\]$")  # the verdict on a piece of advice, or on an exercise
+_TRUE_OR_FALSE = re.compile(r"\b(?:True|False)\b")
+_BESIDE_ITS_FORMULA = re.compile(r"simulated +([\d,.]+) MiB, formula +([\d,.]+) MiB")
+
+
+def text_of(output: Any) -> str:
+    return output.get("text") or output.get("data", {}).get("text/plain", "")
+
+
+def conclusions(outputs: list[Any]) -> list[str]:
+    """The titles of the figures, without their numbers, and every verdict."""
+    found = []
+    for output in outputs:
+        text = text_of(output)
+        if text.startswith("[Figure]"):
+            title = text.split(". ")[0]
+            found.append(_NUMBER.sub("N", title))
+        else:
+            found += _BADGE.findall(text) + _TRUE_OR_FALSE.findall(text)
+    return found
+
+
+def faults(notebook: str, on_a_cpu: list[Any], on_the_card: list[Any], is_timed: bool) -> list[str]:
+    found = [f"It warns: {text_of(output)}" for output in on_the_card if output.get("name") == "stderr"]
+    if not is_timed and conclusions(on_the_card) != conclusions(on_a_cpu):
+        found.append(f"It concludes {conclusions(on_the_card)}, and on a CPU {conclusions(on_a_cpu)}")
+
+    shown = "\n".join(map(text_of, on_the_card))
+    for pair in _BESIDE_ITS_FORMULA.finditer(shown):
+        simulated, formula = (float(number.replace(",", "")) for number in pair.groups())
+        if abs(formula / simulated - 1) > FORMULA_ERROR:
+            found.append(f"The formula misses: {pair[0]}")
+
+    if not notebook.startswith(ON_THE_CPU):
+        for line in shown.splitlines():
+            if re.search(r"(?i)\b(measured|recorded)\b", line) and "CPU" not in line:
+                found.append(f"It does not say where this ran: {line}")
+    return found
