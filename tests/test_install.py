@@ -18,6 +18,7 @@ def test_the_light_install_has_the_whole_course_and_no_torch(tmp_path):
     (package,) = (tmp_path / "light").glob("[Ll]ib/**/site-packages/vramlab")
     assert not list(package.parent.glob("torch*"))
     assert {path.name for path in (package / "_shipped" / "data").iterdir()} == {p.name for p in ROOT.glob("data/*")}
+    assert len(list(package.glob("simulator/cuda/*"))) == len(list(ROOT.glob("helpers/vramlab/simulator/cuda/*")))
 
     def vramlab(*arguments, status=0):
         done = subprocess.run([python, "-m", "vramlab", *arguments], cwd=tmp_path, capture_output=True, text=True)

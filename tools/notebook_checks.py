@@ -74,7 +74,8 @@ class OnACard(Cell):
     parent: Any
 
     def runtest(self) -> None:
-        self.options, stored = defaultdict(bool), self.cell.outputs
+        self.options: dict[str, bool] = defaultdict(bool)
+        stored = self.cell.outputs
         try:
             super().runtest()
         finally:

@@ -14,17 +14,20 @@ concurrency:
 
 jobs:
   tests:
-    name: Linters, tests, every notebook and the browser
+    name: Linters, tests, every notebook, the browser and the simulated GPU
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     env:
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu # PyPI's torch brings several GB of CUDA
       VRAMLAB_CHROMIUM: google-chrome # on the runner already
     steps:
       - uses: actions/checkout@v5
+      - run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet # two CUDA builds of torch need the room
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version: | # Colab has the first. The last one runs the tests
+            3.13
+            3.11
           cache: pip
           cache-dependency-path: constraints.txt
       - run: .ci/run

@@ -27,20 +27,7 @@ jobs:
       - run: python -m pip install --editable ".[dev]"
       - run: vramlab fetch
       - run: vramlab check
-      - run: python -m pytest --nbval --nbval-current-env --numprocesses=2 --dist=loadscope --no-loadscope-reorder notebooks labs tests
-
-  colab:
-    name: Colab's libraries
-    runs-on: ubuntu-latest
-    timeout-minutes: 120
-    steps:
-      - uses: actions/checkout@v5
-      - uses: actions/setup-python@v6
-        with:
-          python-version: "3.13"
-      - run: python -m pip install --constraint constraints.txt . nbclient
-      - run: vramlab fetch
-      - run: python tools/colab.py
+      - run: python -m pytest --nbval --nbval-current-env --twice --numprocesses=2 --dist=loadscope --no-loadscope-reorder --ignore=tests/simulator/test_card.py notebooks labs tests
 
   trainers:
     name: Our settings, in the real trainers

@@ -88,8 +88,15 @@ def test_kernels_and_cautions_follow_the_card():
     assert (estimate(t4).kernel, estimate(t4).warnings) == ("sdpa_efficient", ())
     assert estimate(t4.replace(gpu="L4")).kernel == "sdpa_flash"
     assert estimate(t4.replace(gpu="L4", padded=True)).kernel == "sdpa_efficient"
+    assert estimate(t4.replace(gpu="H100", padded=True)).kernel == "sdpa_cudnn"
+    assert estimate(t4.replace(gpu="H100", dtype="fp32")).kernel == "sdpa_efficient"
     assert "emulates bf16" in estimate(t4.replace(dtype="bf16")).warnings[0]
     assert "diverge" in estimate(t4.replace(method="full")).warnings[0]
+
+
+def test_an_estimate_for_a_card_says_which_kernels_it_counts():
+    assert any("use_kernels=False" in note for note in estimate(Setup(gpu="T4")).notes)
+    assert not any("use_kernels" in note for note in estimate(Setup()).notes)
 
 
 def test_estimate_does_not_import_torch():

@@ -125,6 +125,16 @@ def test_watch_reads_the_allocator(tmp_path):
         assert "measured" not in repr(watch)
 
 
+def test_watch_names_kernels_from_the_hub(tmp_path):
+    model, watch = tiny_model(), Watch(steps=1)
+    model._use_kernels = True  # as from_pretrained leaves it, where it can reach the Hub
+    arguments = transformers.TrainingArguments(tmp_path, max_steps=1, save_strategy="no")
+    rows = [{"input_ids": [1] * 8, "labels": [1] * 8}]
+    transformers.Trainer(model, arguments, train_dataset=rows, callbacks=[watch]).train()
+    assert watch.to_dict()["hub_kernels"]
+    assert "use_kernels=False" in repr(watch)
+
+
 def test_check_finds_the_card_ready(capsys):
     assert main(["check", "gpu", "bf16", "attention", "bitsandbytes"]) == 0
     assert ("simulated" in capsys.readouterr().out) == (SOURCE == "simulated")

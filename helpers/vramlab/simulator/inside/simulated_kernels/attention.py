@@ -13,7 +13,7 @@ helper = ThreadPoolExecutor(max_workers=1)
 
 
 def compute(operator: Any, args: list[Any], kwargs: dict[str, Any], outputs: list[Any]) -> None:
-    """The three kernels order their arguments differently, but use the same names."""
+    """The three kernels order their arguments differently, but use almost the same names."""
     schema = operator._schema
     given = {argument.name: value for argument, value in zip(schema.arguments, args, strict=False)} | kwargs
     if schema.name.endswith("backward"):
@@ -26,10 +26,10 @@ def compute(operator: Any, args: list[Any], kwargs: dict[str, Any], outputs: lis
 def forward(given: dict[str, Any], outputs: dict[str, Any]) -> None:
     seed = next_seed()
     if given.get("dropout_p"):  # the backward pass gets this tensor, and must drop the same scores
-        outputs.get("philox_seed", outputs.get("rng_state")).fill_(seed)
+        outputs["rng_state" if "rng_state" in outputs else "philox_seed"].fill_(seed)
     outputs["output"].copy_(attend(given, seed, *inputs_in_fp32(given)))
     # Only the real backward kernel reads this one. Any other reader gets NaN, and not a number that looks right.
-    outputs.get("logsumexp", outputs.get("log_sumexp")).fill_(torch.nan)
+    outputs["logsumexp" if "logsumexp" in outputs else "log_sumexp"].fill_(torch.nan)
 
 
 def backward(given: dict[str, Any], gradient: torch.Tensor, outputs: list[Any]) -> None:

@@ -16,7 +16,7 @@ from .cpu_versions import cpu_version
 from .host import CPU, next_seed, on_host, seeded
 from .launches import card, first_sentence
 
-libraries = []  # torch takes our kernels away again when their library is freed
+libraries: list[Any] = []  # torch takes our kernels away again when their library is freed
 # torch lists these as code for every device, but their kernels get no values from any operator below them.
 FOR_EVERY_DEVICE = {"aten::copy_", "aten::convolution"}
 # `2 ** x` calls this with an argument that torch cannot hand to Python. So its caller gives the values.
