@@ -1145,6 +1145,14 @@ passages:
   zh: |-
     在后台准备 batch 的线程或进程
 - en: |-
+    Workspace
+  zh: |-
+    工作区（workspace）
+- en: |-
+    Memory that PyTorch sets aside on a GPU for its matrix products, whatever the model
+  zh: |-
+    PyTorch 在 GPU 上为矩阵乘法预留的显存，与模型无关
+- en: |-
     ZeRO
   zh: |-
     ZeRO

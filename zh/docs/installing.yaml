@@ -29,6 +29,10 @@ passages:
   zh: |-
     只把课程需要的东西装进 `.venv`，版本以 `constraints.txt` 为准。`--dev` 会加装测试工具。`--cuda` 会安装支持 NVIDIA 显卡的 torch，即使这台机器还没有显卡。这两个选择都会被记住
 - en: |-
+    Makes a second environment, `.venv-cuda`, for [the simulated GPU](simulator.md). No lesson needs it
+  zh: |-
+    再建一个环境 `.venv-cuda`，供[模拟 GPU](simulator.md) 使用。各课都不需要它
+- en: |-
     Installs if need be, then [checks this machine](#checking-a-machine)
   zh: |-
     必要时先安装，然后[检查这台机器](#checking-a-machine)
@@ -319,13 +323,13 @@ passages:
   zh: |-
     Colab
 - en: |-
-    `python tools/colab.py` runs the lessons, labs and solutions through their first cell, outside the clone, with Python 3.13 and [Colab's versions](../tools/colab-versions.txt), torchao 0.10 included
+    `python tools/on_a_card.py T4` installs the course through its first cell, and runs the lessons and solutions on a simulated T4, with Python 3.13 and [Colab's versions](../tools/colab-versions.txt), torchao 0.10 included
   zh: |-
-    `python tools/colab.py` 在仓库之外，经由各自的第一个单元格运行各课、实验和参考答案，使用 Python 3.13 和 [Colab 的各库版本](../tools/colab-versions.txt)，包括 torchao 0.10
+    `python tools/on_a_card.py T4` 经由第一个单元格安装课程，并在模拟的 T4 上运行各课和参考答案，使用 Python 3.13 和 [Colab 的各库版本](../tools/colab-versions.txt)，包括 torchao 0.10
 - en: |-
-    Colab itself: its GPU, its display of widgets, its other libraries, the badges and links
+    Colab itself: its real GPU, its display of widgets, its other libraries, the badges and links
   zh: |-
-    Colab 本身：它的 GPU、控件的显示、其他的库，以及徽章和链接
+    Colab 本身：它真实的 GPU、控件的显示、其他的库，以及徽章和链接
 - en: |-
     Windows and macOS
   zh: |-

@@ -99,6 +99,12 @@ passages:
   zh: |-
     课程为此准备了测量工具。`Setup` 描述一个训练步；`measure` 真正运行它，并记下每个张量的创建和释放；`sweep` 则一次测多个。
 - en: |-
+    On a GPU, PyTorch also keeps a **workspace** of 16 to 64 MiB for its matrix products, whatever the model. That is
+    nothing beside a 7B model, but it would distort our small experiments. So they leave it out, with
+    `count_workspace=False`.
+  zh: |-
+    在 GPU 上，PyTorch 还会为矩阵乘法保留 16 到 64 MiB 的**工作区**（workspace），与模型无关。对 7B 模型来说这微不足道，但它会让我们的小实验失真。所以这些实验用 `count_workspace=False` 把它排除在外。
+- en: |-
     Read it from left to right. This is a step after the first, so the optimizer's state is there from the start.
     Weights and optimizer state do not change. Activations grow through the forward pass and are freed in the backward
     pass, while the gradients grow.
@@ -163,6 +169,11 @@ passages:
   zh: |-
     课程的公式里就有这样一份清单，用的是 transformers 自己的命名：`q_proj` 是生成 query 的矩阵，依此类推。每个张量里，每个 token 占一行。把清单打印出来数一数。
 - en: |-
+    A CPU saves 6 tensors of the hidden size, as in the diagram. A GPU saves 8, because in fp32 it needs the keys and the
+    values at that size too (lesson 06 says why).
+  zh: |-
+    CPU 保存 6 个隐藏维度大小的张量，如图所示。GPU 保存 8 个，因为在 fp32 下，它要求键和值也有这么大（原因见第 06 课）。
+- en: |-
     Those two kinds are nearly all of it, so our formula leaves out the rest. Every value takes 4 bytes.
   zh: |-
     这两类几乎就是全部，所以我们的公式略去其余的。每个数占 4 字节。
@@ -197,11 +208,6 @@ passages:
     cannot write good text, so lessons about the loss or the logits keep the whole vocabulary.
   zh: |-
     可见，同一个改动在缩比模型（scale model）上和在全尺寸模型上效果差不多。后面的课大多在它上面测量。它写不出像样的文字，所以讲损失或 logits 的课仍然保留完整的词表。
-- en: |-
-    (On a GPU the measured bars also have a grey component: CUDA's workspace, about 16 MiB on a T4. It does not grow
-    with the model, so it shows in the scale model and not at 8B.)
-  zh: |-
-    （在 GPU 上，实测的柱子里还有一块灰色：CUDA 的工作区，在 T4 上约 16 MiB。它不随模型变大，所以在缩比模型上看得见，在 8B 上就看不见了。）
 - en: |-
     ### ★ The case
   zh: |-
@@ -300,6 +306,12 @@ passages:
     overhead.
   zh: |-
     `measure` 报告的就是这个数。GPU 自带的监控工具 `nvidia-smi` 显示的数更大，因为它包含额外开销。
+- en: |-
+    On a GPU, transformers 5.27 replaces some of PyTorch's operations with its own, which it downloads from the Hugging
+    Face Hub. They save other tensors, and without a network the model fails to load. The lessons switch them off in
+    `quiet_libraries()`. To do the same, pass `use_kernels=False` to `from_pretrained`.
+  zh: |-
+    在 GPU 上，transformers 5.27 会把 PyTorch 的一些运算换成它自己从 Hugging Face Hub 下载的版本。它们保存的张量不同，而且没有网络时模型会加载失败。各课在 `quiet_libraries()` 里把它们关掉了。你也想这样做的话，给 `from_pretrained` 传入 `use_kernels=False`。
 - en: |-
     ## ★ Key points
   zh: |-

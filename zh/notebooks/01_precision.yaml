@@ -51,10 +51,9 @@ passages:
   zh: |-
     两项设置互相独立，共有四种组合。我们在[第 00 课](00_where_memory_goes.ipynb)的**缩比模型**（scale model）上全部测一遍，它的比例与 7B 或 8B 模型相同。
 - en: |-
-    Mixed precision alone takes *more* memory. The grey component is autocast's copies of the weights. (On a GPU every
-    bar has some grey: CUDA's own workspace.)
+    Mixed precision alone takes *more* memory. The grey component is autocast's copies of the weights.
   zh: |-
-    只开混合精度，显存（GPU memory）反而*更多*。灰色部分就是 autocast 给权重做的副本。（在 GPU 上，每根柱子都带一点灰色，那是 CUDA 自己的工作区。）
+    只开混合精度，显存（GPU memory）反而*更多*。灰色部分就是 autocast 给权重做的副本。
 - en: |-
     The logits, in pink, are the same in all four bars. transformers computes the loss in fp32 whatever you choose.
     Lesson 07 has the fix for those.
@@ -103,6 +102,14 @@ passages:
     2, unless all is fp32
   zh: |-
     2，除非全是 fp32
+- en: |-
+    The keys and the values
+  zh: |-
+    键和值
+- en: |-
+    2 × 192, or 2 × hidden where a GPU needs copies (lesson 06)
+  zh: |-
+    2 × 192；GPU 需要副本时为 2 × hidden（第 06 课）
 - en: |-
     The adapters' inputs, when all is fp32 and they can share
   zh: |-

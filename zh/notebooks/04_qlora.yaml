@@ -52,11 +52,6 @@ passages:
   zh: |-
     四位是十六位的四分之一，峰值却不止四分之一。嵌入层（embedding）和输出头（head）从不量化。而且每个矩阵在做乘法的那一刻都要还原成 16 位，这就是灰色部分。那行预处理代码又把一些显存加了回来：为保证精度，它把所有没量化的东西都转成 fp32。
 - en: |-
-    (On a GPU, CUDA's workspace adds the same grey to every bar, about 16 MiB on a T4. In a model this small, that
-    raises QLoRA's share to about half. At 7B it makes no difference.)
-  zh: |-
-    （在 GPU 上，CUDA 的工作区会给每根柱子加上同样大小的灰色，在 T4 上约 16 MiB。对这么小的模型，这会把 QLoRA 的占比抬到一半左右；对 7B 则毫无影响。）
-- en: |-
     ### What QLoRA does not change
   zh: |-
     ### QLoRA 改变不了什么

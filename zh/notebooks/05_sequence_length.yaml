@@ -65,9 +65,10 @@ passages:
     显存由三项组成：**固定**项、**线性**项和**平方**项。
 - en: |-
     The first two are from lesson 00. The third is one fp32 score for each pair of tokens, in each head of each layer.
-    The backward pass of one layer needs two more tensors of that shape, for their gradients.
+    The backward pass of one layer needs two more tensors of that shape, for their gradients. On a GPU it needs a third,
+    as scratch for the same step.
   zh: |-
-    前两项来自第 00 课。第三项是每层的每个头里，每一对 token 一个 fp32 分数。某一层做反向传播（backward pass）时，还需要两个同样形状的张量来放它们的梯度。
+    前两项来自第 00 课。第三项是每层的每个头里，每一对 token 一个 fp32 分数。某一层做反向传播（backward pass）时，还需要两个同样形状的张量来放它们的梯度。在 GPU 上还需要第三个，作为这一步的临时空间。
 - en: |-
     The largest term decides the factor: 1 for the fixed term, 2 for the linear one and 4 for the quadratic one. The
     quadratic term passes the linear one at $n = \text{per token} / \text{per pair}$. For a 7B model we can read both

@@ -65,13 +65,21 @@ passages:
   zh: |-
     A100 和 RTX 30 系列及以后的 GPU，要求 16 位且所有序列等长；CPU 有自己的版本
 - en: |-
-    memory-efficient, and NVIDIA's own cuDNN
+    NVIDIA's own cuDNN
   zh: |-
-    memory-efficient，以及 NVIDIA 自家的 cuDNN
+    NVIDIA 自家的 cuDNN
 - en: |-
-    newer GPUs; memory-efficient also runs on a T4 or V100, in fp32, and with padding
+    an H100 or B200, in 16 bits. There SDPA prefers it to flash
   zh: |-
-    较新的 GPU；memory-efficient 在 T4 或 V100 上、在 fp32 下、有填充（padding）时也能用
+    H100 或 B200，16 位精度。在这些卡上，SDPA 会优先选它而不是 flash
+- en: |-
+    memory-efficient
+  zh: |-
+    memory-efficient
+- en: |-
+    any GPU, also a T4 or V100, in fp32, and with padding
+  zh: |-
+    任何 GPU，包括 T4 或 V100；在 fp32 下、有填充（padding）时也能用
 - en: |-
     math
   zh: |-

@@ -95,9 +95,9 @@ passages:
     ## 讲原理
 - en: |-
     The first two fixes each change one term of lesson 00's formula. Checkpointing keeps one tensor per layer where
-    there were ten. Chunking caps the tokens that have logits. Accumulation is not in the formula at all.
+    there were ten or more. Chunking caps the tokens that have logits. Accumulation is not in the formula at all.
   zh: |-
-    前两种办法各改变第 00 课公式中的一项。梯度检查点让每层保留的张量从十个变成一个。分块限制了同时拥有 logits 的 token 数。梯度累积则根本不出现在公式里。
+    前两种办法各改变第 00 课公式中的一项。梯度检查点让每层保留的张量从十个或更多变成一个。分块限制了同时拥有 logits 的 token 数。梯度累积则根本不出现在公式里。
 - en: |-
     The formula leaves out the activations of the one layer that is being recomputed, because here they are smaller than
     the logits. On a long enough sequence with both fixes, that one layer sets the peak.

@@ -40,6 +40,11 @@ passages:
   zh: |-
     `memory_cap` 用来模拟一张小卡。在 GPU 上，它设置的是 PyTorch 自己的上限；在 CPU 上，它统计张量并抛出同样的错误。样本的长度是真实的，token 是随机的。
 - en: |-
+    The first line is lesson 06's fix, without which a GPU would fall back to the math kernel. It copies the keys and
+    values for every head, which is why the formula above has 8 tensors of the hidden size.
+  zh: |-
+    第一行是第 06 课的解决办法，没有它，GPU 会退回到 math kernel。它为每个头复制一份键和值，所以上面的公式里有 8 个隐藏维度大小的张量。
+- en: |-
     ## Explain
   zh: |-
     ## 讲原理
@@ -48,10 +53,6 @@ passages:
     sample that is too long, which need not be the longest.
   zh: |-
     显存不会一步步累积。每一步的峰值（peak）只取决于它自己的样本，训练会死在第一条过长的样本上，而它未必是最长的那条。
-- en: |-
-    (On a GPU, fp32 gets lesson 06's math kernel. Long samples then take more, and the limit is nearer 2,000 tokens.)
-  zh: |-
-    （在 GPU 上，fp32 会用到第 06 课的 math kernel。长样本因此占得更多，上限更接近 2,000 个 token。）
 - en: |-
     So a run is as large as its **worst batch**. Trainers shuffle the samples, so the step at which it fails looks
     random. To find out in a minute and not in six hours, train on your longest samples first.

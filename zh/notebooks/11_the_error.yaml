@@ -136,6 +136,15 @@ passages:
   zh: |-
     是 logits。它取决于一个 micro-batch 里的 token 数，所以第 07 课的梯度累积（gradient accumulation）能解决问题，而且梯度不变。下一个单元格每次只跑一条序列。两条放得下吗？先算一算，再把 1 改成 2。
 - en: |-
+    <details><summary>Do two fit?</summary>
+  zh: |-
+    <details><summary>两条放得下吗？</summary>
+- en: |-
+    Yes. The weights take 135 MiB. Two sequences need three copies of their logits, about 340 MiB, and about 50 MiB of
+    activations. That is about 525 of the 700 MiB, which leaves room for a GPU's holes too.
+  zh: |-
+    放得下。权重占 135 MiB。两条序列需要三份 logits，约 340 MiB，还有约 50 MiB 的激活值。合计约 525，上限是 700 MiB，还给 GPU 上的空洞留出了余地。
+- en: |-
     One caution: the tensor that failed is only the **last** one, and often not the cause. If it is 20 MiB on a card
     full of activations, the activations are the cause. A real message has five numbers. With made-up ones, and without
     its list of processes, it reads:

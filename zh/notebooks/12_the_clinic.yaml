@@ -267,10 +267,11 @@ passages:
     同样的任务，换成全尺寸模型，用 QLoRA（第 04 课）。先做预测：针对你的卡，没有的话就针对 Colab 免费的 T4。想用自己的数据，就给出 JSON、JSON Lines、CSV 或 Parquet 文件的路径，比如样本带有 `instruction` 和 `output` 的那种。
 - en: |-
     The next cell does nothing until you set `RUN_IT = True`. It needs an NVIDIA card, bitsandbytes and a 15 GB
-    download. **It has never been run on a GPU or with the 7B model:** its code has only been tried on a CPU, with the
-    small one. `Watch` will put the measured peak beside the prediction for the samples that it really meets.
+    download. **It has never been run on a real GPU or with the 7B model:** its code has only been tried on a simulated
+    GPU, with the small one. `Watch` will put the measured peak beside the prediction for the samples that it really
+    meets.
   zh: |-
-    在你设置 `RUN_IT = True` 之前，下一个单元格什么都不做。它需要 NVIDIA 显卡、bitsandbytes，还要下载 15 GB。**它从未在 GPU 上、也从未用 7B 模型运行过**：这段代码只在 CPU 上用小模型试过。`Watch` 会按它实际遇到的样本给出预测，并把实测的峰值列在旁边。
+    在你设置 `RUN_IT = True` 之前，下一个单元格什么都不做。它需要 NVIDIA 显卡、bitsandbytes，还要下载 15 GB。**它从未在真实的 GPU 上、也从未用 7B 模型运行过**：这段代码只在模拟的 GPU 上用小模型试过。`Watch` 会按它实际遇到的样本给出预测，并把实测的峰值列在旁边。
 - en: |-
     ## ★ Key points
   zh: |-

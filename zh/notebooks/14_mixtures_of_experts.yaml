@@ -69,15 +69,17 @@ passages:
 - en: |-
     - `"eager"` is a **loop** in Python. It runs one expert after the other, each on its own tokens.
     - `"grouped_mm"`, the default, sorts the copies by expert. Then one **grouped product** does all the experts' work.
+      A T4 or V100 has no such product, so there transformers runs a **fallback**: another loop.
   zh: |-
     - `"eager"` 是 Python 里的**循环**。它逐个运行专家，每个专家处理自己的 token。
-    - `"grouped_mm"` 是默认方式，它把 token 的副本按专家排序，然后用一次**分组矩阵乘法**（grouped product）完成所有专家的计算。
+    - `"grouped_mm"` 是默认方式，它把 token 的副本按专家排序，然后用一次**分组矩阵乘法**（grouped product）完成所有专家的计算。T4 和 V100 没有这种运算，所以 transformers 在这些卡上改用**后备实现**（fallback）：另一个循环。
 - en: |-
-    Uneven routing does not change the peak. The saved tensors have one row for each copy of a token, and there are always
-    tokens × 8 copies. So `estimate` and `dry_run` need not know your data. (That changes when the experts are divided
-    between GPUs, which is called expert parallelism. Then the GPU with the popular experts gets more tokens.)
+    In each pair, uneven routing leaves the peak as it was. The saved tensors have one row for each copy of a token, and
+    there are always tokens × 8 copies. So `estimate` and `dry_run` need not know your data. (That changes when the
+    experts are divided between GPUs, which is called expert parallelism. Then the GPU with the popular experts gets more
+    tokens.)
   zh: |-
-    路由不均匀并不改变峰值。保存的张量里，token 的每个副本占一行，而副本总是有 token 数 × 8 个。所以 `estimate` 和 `dry_run` 不需要知道你的数据。（如果把专家分到不同的 GPU 上，也就是专家并行，情况就不同了：热门专家所在的 GPU 会分到更多 token。）
+    在每一对里，路由不均匀都不改变峰值。保存的张量里，token 的每个副本占一行，而副本总是有 token 数 × 8 个。所以 `estimate` 和 `dry_run` 不需要知道你的数据。（如果把专家分到不同的 GPU 上，也就是专家并行，情况就不同了：热门专家所在的 GPU 会分到更多 token。）
 - en: |-
     The loop starts several operations for each expert that it visits. A CPU is busy with the arithmetic anyway. But a GPU
     finishes such small products at once, and then waits for Python to start the next. If an MoE trains slowly on a card
@@ -85,10 +87,10 @@ passages:
   zh: |-
     循环每访问一个专家，都要启动好几个运算。CPU 反正也忙于计算，无所谓。但 GPU 转眼就能算完这么小的乘法，然后干等 Python 启动下一个。如果 MoE 训练很慢，显卡利用率又很低，先查是不是这个循环。
 - en: |-
-    A T4 or V100 has no grouped product, so transformers runs a loop in its place. On those cards, the "Grouped" rows
-    also loop over the experts.
+    On a T4 or V100, the fallback's pair is higher than the loop's. It works out a gradient for all the experts' weights,
+    even when they are frozen.
   zh: |-
-    T4 和 V100 没有分组矩阵乘法，所以 transformers 会改用循环。在这些卡上，“Grouped” 的两行同样是循环遍历专家。
+    在 T4 或 V100 上，后备实现的那一对比循环的更高。它会为所有专家的权重计算梯度，即使这些权重已经冻结。
 - en: |-
     ### Adapters on experts, and 4 bits
   zh: |-
@@ -131,15 +133,20 @@ passages:
     2. 每个 token 要为它的 $k$ 个专家各复制一份。每个副本保存三个专家宽度的张量，这和任何 MLP 一样；还保存两个隐藏维度（hidden size）宽的张量：排序之前和之后的结果。
     3. 给专家加了适配器时，每个副本还要保存它的两个输入，每一层还要把专家的权重再存一份。
 - en: |-
+    The fallback of a T4 or V100 always saves those two inputs, for the gradient that it does not need. That gradient is
+    larger than the logits, so it sets the peak.
+  zh: |-
+    T4 或 V100 的后备实现总是保存这两个输入，用来计算那个它并不需要的梯度。这个梯度比 logits 还大，所以峰值由它决定。
+- en: |-
     The formula is a little low with adapters on the experts. The backward pass also makes a gradient for one whole
     copied tensor, from which it gets those of A and B.
   zh: |-
     给专家加适配器时，公式略微偏低。因为反向传播还要为一整个复制出来的张量生成梯度，再由它得到 A 和 B 的梯度。
 - en: |-
-    With transformers 5.15, which Colab has, the grouped product takes about 7 MiB less. That version saves the experts'
+    With transformers 5.21, which Colab has, these steps take about 6 MiB less. That version saves the experts'
     results once, and the formula follows the newer ones, which save them twice.
   zh: |-
-    如果用的是 Colab 自带的 transformers 5.15，分组矩阵乘法会少占 7 MiB 左右。那个版本只把专家的结果保存一份；公式依据的是较新的版本，它们保存两份。
+    如果用的是 Colab 自带的 transformers 5.21，这些步骤会少占 6 MiB 左右。那个版本只把专家的结果保存一份；公式依据的是较新的版本，它们保存两份。
 - en: |-
     ### Another misleading name: a 270M model
   zh: |-
