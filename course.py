@@ -230,7 +230,7 @@ def test(options: list[str]) -> int:
         set_up_simulator()
         checks = [
             ["pytest", *IN_PARALLEL, "-m", "slow", "tests", *options[1:]],
-            ["tools/on_a_card.py", "T4", "--twice", *options[1:]],
+            ["tools/on_a_card.py", "T4", "--quick-twice", *options[1:]],
             ["tools/on_a_card.py", "H100", *options[1:]],
         ]
     else:

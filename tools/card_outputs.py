@@ -4,13 +4,15 @@ import re
 from typing import Any
 
 FORMULA_ERROR = 0.05
-# These run on the CPU even beside a card: 08 needs three cards, 09 a card with a speed, and 13 is too small for one.
+# Like the labs, these use the CPU even beside a card: 08 needs three cards, 09 a real one, and 13 is too small for one.
 ON_THE_CPU = ("08", "09", "13")
 
 _NUMBER = re.compile(r"\d[\d,.]*")
 _BADGE = re.compile(r"(?m)^.* \[[\w ]+\]$")  # the verdict on a piece of advice, or on an exercise
-_TRUE_OR_FALSE = re.compile(r"\b(?:True|False)\b")
+_TRUE_OR_FALSE = re.compile(r"(?m) (True|False)$")  # as in "Same result: True"
 _BESIDE_ITS_FORMULA = re.compile(r"simulated +([\d,.]+) MiB, formula +([\d,.]+) MiB")
+_CLAIMS_A_REAL_DEVICE = re.compile(r"(?i)\bmeasured\b")
+_NOT_THE_CARD = re.compile(r"measured, CPU|measured on LLaMA-Factory's samples")
 
 
 def text_of(output: Any) -> str:
@@ -36,13 +38,15 @@ def faults(notebook: str, on_a_cpu: list[Any], on_the_card: list[Any], is_timed:
         found.append(f"It concludes {conclusions(on_the_card)}, and on a CPU {conclusions(on_a_cpu)}")
 
     shown = "\n".join(map(text_of, on_the_card))
+    if "recorded" in shown and not notebook.startswith(ON_THE_CPU):
+        found.append("It shows a recording, so a library is missing")
     for pair in _BESIDE_ITS_FORMULA.finditer(shown):
         simulated, formula = (float(number.replace(",", "")) for number in pair.groups())
         if abs(formula / simulated - 1) > FORMULA_ERROR:
             found.append(f"The formula misses: {pair[0]}")
 
-    if not notebook.startswith(ON_THE_CPU):
+    if not notebook.startswith(ON_THE_CPU) and not notebook.endswith("_lab.ipynb"):
         for line in shown.splitlines():
-            if re.search(r"(?i)\b(measured|recorded)\b", line) and "CPU" not in line:
+            if _CLAIMS_A_REAL_DEVICE.search(line) and not _NOT_THE_CARD.search(line):
                 found.append(f"It does not say where this ran: {line}")
     return found

@@ -7,6 +7,7 @@
 
 import hashlib
 import re
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,6 +20,7 @@ from nbval.plugin import IPyNbCell, IPyNbFile
 
 from vramlab import MiB, size
 
+QUICK_SECONDS = 3
 MOST_RAM = 700 * MiB  # in a finished kernel, with the processes that it has started
 PRINT_RAM = "import psutil as _p, vramlab.machine.open_notebooks as _o; print(_o.ram_of(_p.Process()))"
 ALL_GOT_VALUES = """
@@ -35,6 +37,7 @@ _NEW_DOWNLOAD_BAR = re.compile(r"\[00:00(<\?)?, \?B/s\]$")
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--twice", action="store_true", help="run every cell of a notebook a second time")
+    parser.addoption("--quick-twice", action="store_true", help="the same, but only the cells that take little time")
     parser.addoption("--card", help="the simulated card whose kernels tools/on_a_card.py has made")
 
 
@@ -60,6 +63,13 @@ def _is_download_bar(output: Any) -> bool:
 
 
 class Cell(IPyNbCell):
+    seconds = 0.0
+
+    def runtest(self) -> None:
+        start = time.perf_counter()
+        super().runtest()
+        self.seconds = time.perf_counter() - start
+
     def compare_outputs(self, test: list[Any], ref: list[Any], skip_compare: Any = None) -> bool:
         test, ref = ([output for output in outputs if not _is_download_bar(output)] for outputs in (test, ref))
         for output in [*test, *ref]:
@@ -94,6 +104,8 @@ class SecondRun(Cell):
     cell: Any
 
     def runtest(self) -> None:
+        if self.config.option.quick_twice and self.first.seconds > QUICK_SECONDS:
+            pytest.skip("only --twice repeats a slow cell")
         self.cell = nbformat.from_dict({**self.cell, "outputs": self.first.test_outputs or [], "execution_count": 1})
         self.options = defaultdict(bool, check=not _is_timed(self.first))
         super().runtest()
@@ -144,7 +156,7 @@ def pytest_make_collect_report(collector: pytest.Collector) -> Any:
 
         options = collector.config.option
         cells, again = [item(OnACard if options.card else Cell, one.name, one) for one in report.result], []
-        for number, cell in enumerate(_second_runs(cells) if options.twice else []):
+        for number, cell in enumerate(_second_runs(cells) if options.twice or options.quick_twice else []):
             again.append(item(SecondRun, f"{cell.name}, again ({number})", cell))
             again[-1].first = cell
         checks = [

@@ -240,7 +240,7 @@ least, most = min(by_alpha), max(by_alpha)
 advice(
     "Lower alpha to fit.",
     by_alpha[least] < by_alpha[most],
-    f"SmolLM2-135M had {by_alpha[least]:,} bytes of parameters with alpha {least}, and {by_alpha[most]:,} with alpha {most} (measured). It is one multiplier.",
+    f"SmolLM2-135M had {by_alpha[least]:,} bytes of parameters with alpha {least}, and {by_alpha[most]:,} with alpha {most} (measured, CPU). It is one multiplier.",
 )
 
 # %%

@@ -154,6 +154,9 @@ curves(
 )
 
 # %% [markdown]
+# For eager attention the formula is a few percent high. That peak comes in the backward pass, which has already freed
+# the logits and the last layer's MLP.
+#
 # The largest term decides the factor: 1 for the fixed term, 2 for the linear one and 4 for the quadratic one. The
 # quadratic term passes the linear one at $n = \text{per token} / \text{per pair}$. For a 7B model we can read both
 # terms from an estimate.

@@ -194,12 +194,14 @@ for method in ("LoRA", "full"):
 
 # %% [markdown]
 # GRPO frees its cache before it trains, so its peak is the *larger* of two things, and not their sum. We take what one
-# completion needs in training from the first run, and work out the cache from the model's shape.
+# completion needs in training from the first run, and work out the cache from the model's shape. On a GPU in fp32,
+# the layer that is running also copies its keys and values for every head (lesson 06).
 
 # %%
 shape = model_shape(MODEL, grpo.layers)
 at_rest = sum(large.between_steps.values())
 to_train_one = (large.peak_bytes - at_rest) / large.setup.batch_size
+copies_per_token = 2 * shape.heads * shape.head_dim * 4 if this_gpu() else 0
 
 
 def cache_per_token(shape, bytes_per_number):
@@ -208,7 +210,8 @@ def cache_per_token(shape, bytes_per_number):
 
 def grpo_formula(setup):
     training = setup.batch_size * to_train_one
-    generation = setup.batch_size * setup.grad_accumulation * setup.seq_len * cache_per_token(shape, 4)
+    tokens = setup.batch_size * setup.grad_accumulation * setup.seq_len
+    generation = tokens * (cache_per_token(shape, 4) + copies_per_token)
     return at_rest + max(training, generation)
 
 

@@ -128,9 +128,9 @@ passages:
   zh: |-
     把 alpha 调低就放得下了。
 - en: |-
-    SmolLM2-135M had {0} bytes of parameters with alpha {1}, and {2} with alpha {3} (measured). It is one multiplier.
+    SmolLM2-135M had {0} bytes of parameters with alpha {1}, and {2} with alpha {3} (measured, CPU). It is one multiplier.
   zh: |-
-    SmolLM2-135M 的参数，在 alpha 为 {1} 时是 {0} 字节，在 alpha 为 {3} 时是 {2} 字节（实测）。它只是一个乘数。
+    SmolLM2-135M 的参数，在 alpha 为 {1} 时是 {0} 字节，在 alpha 为 {3} 时是 {2} 字节（实测，CPU）。它只是一个乘数。
 - en: |-
     Put LoRA only on q and v to save memory.
   zh: |-

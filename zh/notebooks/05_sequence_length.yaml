@@ -70,6 +70,11 @@ passages:
   zh: |-
     前两项来自第 00 课。第三项是每层的每个头里，每一对 token 一个 fp32 分数。某一层做反向传播（backward pass）时，还需要两个同样形状的张量来放它们的梯度。在 GPU 上还需要第三个，作为这一步的临时空间。
 - en: |-
+    For eager attention the formula is a few percent high. That peak comes in the backward pass, which has already freed
+    the logits and the last layer's MLP.
+  zh: |-
+    对 eager 注意力，公式偏高百分之几。它的峰值出现在反向传播中，那时 logits 和最后一层的 MLP 已经释放了。
+- en: |-
     The largest term decides the factor: 1 for the fixed term, 2 for the linear one and 4 for the quadratic one. The
     quadratic term passes the linear one at $n = \text{per token} / \text{per pair}$. For a 7B model we can read both
     terms from an estimate.

@@ -104,9 +104,10 @@ passages:
     DPO 把随 batch 变化的各部分再加一份；全量微调时，权重也再加一份。
 - en: |-
     GRPO frees its cache before it trains, so its peak is the *larger* of two things, and not their sum. We take what one
-    completion needs in training from the first run, and work out the cache from the model's shape.
+    completion needs in training from the first run, and work out the cache from the model's shape. On a GPU in fp32,
+    the layer that is running also copies its keys and values for every head (lesson 06).
   zh: |-
-    GRPO 在训练之前就释放了缓存，所以它的峰值是两者中*较大*的那个，而不是两者之和。一个生成结果在训练时需要多少，我们取自第一次运行；缓存则根据模型结构算出来。
+    GRPO 在训练之前就释放了缓存，所以它的峰值是两者中*较大*的那个，而不是两者之和。一个生成结果在训练时需要多少，我们取自第一次运行；缓存则根据模型结构算出来。在 GPU 上用 fp32 时，正在运行的那一层还会为每个头复制一份键和值（第 06 课）。
 - en: |-
     `generations` is not in the formula. With fewer completions per prompt, TRL fills the same step with more prompts.
   zh: |-
