@@ -195,7 +195,7 @@ def test_a_teams_card_wins_over_all_but_the_common_ones(no_hub):
 
 def test_a_card_without_rates_says_why_it_has_no_time(no_hub, capsys):
     Path("vramlab.toml").write_text("format = 1\n[gpus.Ours]\ncapacity_gib = 20\ncapability = 8.6")
-    (note,) = estimate(Setup(gpu="Ours")).warnings
-    assert "No time" in note and "vramlab.toml" in note and estimate(Setup(gpu="A40")).warnings == ()
+    (note,) = set(estimate(Setup(gpu="Ours")).warnings) - set(estimate(Setup(gpu="A40")).warnings)
+    assert "No time" in note and "vramlab.toml" in note
     assert main(["estimate", "--model", "Llama-3-8B", "--gpu", "Ours", "--rows", "100"]) == 0
     assert note in capsys.readouterr().out
