@@ -229,7 +229,7 @@ def test(options: list[str]) -> int:
     if options[:1] == ["slow"]:
         set_up_simulator()
         checks = [
-            ["pytest", *IN_PARALLEL, "-m", "slow", "tests", *options[1:]],
+            ["pytest", "--numprocesses=2", "--dist=loadscope", "-m", "slow", "tests", *options[1:]],
             ["tools/on_a_card.py", "T4", "--quick-twice", *options[1:]],
             ["tools/on_a_card.py", "H100", *options[1:]],
         ]

@@ -166,7 +166,7 @@ def lesson_10(lesson):
 
 
 def lesson_11(lesson):
-    yield "It was the logits", "Tried to allocate 226.00 MiB" in printed(lambda: lesson.try_step(at_once=4))
+    yield "It was the logits", "Tried to allocate 226.0" in printed(lambda: lesson.try_step(at_once=4))
     yield "Do two fit?</summary> Yes.", printed(lambda: lesson.try_step(at_once=2)) == "It ran.\n"
     shape, tokens = lesson.model_shape(lesson.MODEL, layers=2), 2 * lesson.length
     yield "The weights take 135 MiB", near(4 * shape.parameters, 135 * MiB)

@@ -19,7 +19,7 @@ import nbformat
 from notebook_checks import kernel_name
 from opening import ROOT, with_source
 
-CORE = ("00", "01", "03", "05", "06", "07", "08", "12")
+CORE = ("12", "07", "08", "06", "00", "03", "05", "01")  # the longest first, so that two processes end together
 WORK = ROOT / "build" / "on-a-card"
 COLAB_LIBRARIES = Path.home() / ".cache" / "vramlab-colab" / "libraries"
 
@@ -30,8 +30,8 @@ def chosen(card: str, names: list[str]) -> list[Path]:
     for name in names:
         if not any(other.startswith(name) for other in known.values()):
             sys.exit(f"No notebook starts with {name}. There are: {', '.join(known.values())}")
-    by_default = ("",) if card == "T4" else CORE
-    return [path for path, name in known.items() if name.startswith(tuple(names) or by_default)]
+    wanted = names or ([""] if card == "T4" else CORE)
+    return [path for start in wanted for path, name in known.items() if name.startswith(start)]
 
 
 def add_kernel(name: str, card: str, python: Path) -> None:

@@ -9,6 +9,7 @@ from scores import errors, pairs, published
 from vramlab import Setup, dry_run, estimate
 from vramlab.bench import verify, verify_full
 from vramlab.commands import main
+from vramlab.formulas.cautions import HUB_KERNELS
 
 BIG = ["--model", "Qwen/Qwen2.5-32B", "--gpu", "A100-80GB", "--seq-len", "2048", "--checkpointing"]
 
@@ -151,4 +152,5 @@ def test_verify_stops_starting_runs_when_time_is_up(config_file):
 def test_verifys_grid_fits_small_machines_and_has_wide_layers(gpu):
     reports = [estimate(setup) for setup in verify.grid(Setup(gpu=gpu).card).values()]
     assert max(report.peak_bytes for report in reports) < (8 if gpu else 3) * 2**30
-    assert all(not report.warnings for report in reports) and any("7B" in report.setup.model for report in reports)
+    assert {warning for report in reports for warning in report.warnings} <= {HUB_KERNELS}
+    assert any("7B" in report.setup.model for report in reports)

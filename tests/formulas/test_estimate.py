@@ -10,6 +10,7 @@ from random_setups import random_setups
 
 from vramlab import GiB, Setup, Unsupported, dry_run, estimate, model_shape
 from vramlab.catalog import FAMILIES, Run
+from vramlab.formulas.cautions import HUB_KERNELS
 
 
 def error(setup):
@@ -85,7 +86,7 @@ def test_bytes_a_parameter_in_full_fine_tuning(changes, bytes_a_parameter):
 
 def test_kernels_and_cautions_follow_the_card():
     t4 = Setup(gpu="T4", dtype="fp16")
-    assert (estimate(t4).kernel, estimate(t4).warnings) == ("sdpa_efficient", ())
+    assert (estimate(t4).kernel, estimate(t4).warnings) == ("sdpa_efficient", (HUB_KERNELS,))
     assert estimate(t4.replace(gpu="L4")).kernel == "sdpa_flash"
     assert estimate(t4.replace(gpu="L4", padded=True)).kernel == "sdpa_efficient"
     assert estimate(t4.replace(gpu="H100", padded=True)).kernel == "sdpa_cudnn"
@@ -95,8 +96,8 @@ def test_kernels_and_cautions_follow_the_card():
 
 
 def test_an_estimate_for_a_card_says_which_kernels_it_counts():
-    assert any("use_kernels=False" in note for note in estimate(Setup(gpu="T4")).notes)
-    assert not any("use_kernels" in note for note in estimate(Setup()).notes)
+    assert "use_kernels=False" in repr(estimate(Setup(gpu="T4")))
+    assert estimate(Setup()).warnings == ()
 
 
 def test_estimate_does_not_import_torch():

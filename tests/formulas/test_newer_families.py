@@ -14,6 +14,7 @@ from vramlab.bench import models, step
 from vramlab.bench.real_trainer import run_in_trainer
 from vramlab.catalog import model_config
 from vramlab.formulas import model_flops, weights
+from vramlab.formulas.cautions import HUB_KERNELS
 from vramlab.trainers import Axolotl, LlamaFactory, Transformers, Trl
 
 SMALL = {
@@ -157,7 +158,8 @@ def test_4_bit_loading_skips_the_experts_and_all_linear_adapts_them():
     assert quantized.parts["weights"] > 0.95 * plain.parts["weights"] and "experts stay in bf16" in notes(quantized)
     on_attention = estimate(A3B.replace(lora_targets=ATTENTION))
     assert plain.trainable_parameters > 50 * on_attention.trainable_parameters
-    assert "all 128 experts" in notes(plain) and not on_attention.warnings
+    assert "all 128 experts" in notes(plain)
+    assert on_attention.warnings == (HUB_KERNELS,)
 
 
 @pytest.mark.parametrize(

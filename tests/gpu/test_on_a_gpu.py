@@ -125,9 +125,10 @@ def test_watch_reads_the_allocator(tmp_path):
         assert "measured" not in repr(watch)
 
 
-def test_watch_names_kernels_from_the_hub(tmp_path):
+def test_watch_names_kernels_from_the_hub(tmp_path, monkeypatch):
+    monkeypatch.setattr(transformers.modeling_utils, "kernelize", lambda *args, **kwargs: None)  # no download
     model, watch = tiny_model(), Watch(steps=1)
-    model._use_kernels = True  # as from_pretrained leaves it, where it can reach the Hub
+    model.set_use_kernels(True)
     arguments = transformers.TrainingArguments(tmp_path, max_steps=1, save_strategy="no")
     rows = [{"input_ids": [1] * 8, "labels": [1] * 8}]
     transformers.Trainer(model, arguments, train_dataset=rows, callbacks=[watch]).train()

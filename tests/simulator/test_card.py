@@ -102,7 +102,7 @@ def test_the_lesson_on_speed_runs_on_a_card(tmp_path):
     (tmp_path / "lesson.py").write_text(source.replace("simulated_gpu()", "False"), encoding="utf-8")
     _, answer, printed = rehearse("T4", tmp_path / "lesson.py")
     assert answer["exit_status"] == 0, printed
-    assert "Measuring on: T4" in printed
+    assert "Running on a simulated T4" in printed
     assert not re.search(r"Warning|(?m:^W\d{4} )", printed)
     assert all("compile" in name for name in answer["not_checked"]), answer["not_checked"]
 
