@@ -7,7 +7,7 @@ FORMULA_ERROR = 0.05
 # Like the labs, these use the CPU even beside a card: 08 needs three cards, 09 a real one, and 13 is too small for one.
 ON_THE_CPU = ("08", "09", "13")
 
-_NUMBER = re.compile(r"\d[\d,.]*")
+_NUMBER = re.compile(r"[A-Z]?\d[\d,.]*")  # or the name of a card
 _BADGE = re.compile(r"(?m)^.* \[[\w ]+\]$")  # the verdict on a piece of advice, or on an exercise
 _TRUE_OR_FALSE = re.compile(r"(?m) (True|False)$")  # as in "Same result: True"
 _BESIDE_ITS_FORMULA = re.compile(r"simulated +([\d,.]+) MiB, formula +([\d,.]+) MiB")

@@ -272,7 +272,7 @@ def fine_tune(setup):
 
     watch = Watch(steps=4)
     Trainer(model, arguments, data_collator=pad, train_dataset=samples, callbacks=[watch]).train()
-    model.save_pretrained(folder.name)  # only the adapter
+    model.save_pretrained(folder.name, save_embedding_layers=False)  # only the adapter
     return watch.to_dict()["peak_bytes"], answers(model)
 
 

@@ -38,6 +38,11 @@ def test_an_operator_and_its_gradient(name):
     torch.testing.assert_close(on("cuda"), on("cpu"), rtol=1e-3, atol=1e-3)
 
 
+def test_attention_in_16_bits_when_nothing_trains():
+    x = torch.randn(32, 32, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(attention(x.half().cuda()).float().cpu(), attention(x), rtol=0.01, atol=0.01)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_two_updates_of_a_llama(dtype):
     def losses_on(device, dtype):

@@ -12,12 +12,12 @@ folder, settings = sys.argv[1], json.loads(sys.argv[2])
 sdpa_attention.use_gqa_in_sdpa = lambda *_: False  # the published runs copied the keys for every head
 
 options = {"attn_implementation": settings["attention"], "use_kernels": False}
-if settings["quantization"]:
+if settings.get("quantization"):
     options["quantization_config"] = BitsAndBytesConfig(
         load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=torch.float16
     )
 model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float16, device_map={"": 0}, **options)
-if settings["prepare_kbit"]:
+if settings.get("prepare_kbit"):
     model = prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)
 model.gradient_checkpointing_enable({"use_reentrant": False})
 model = get_peft_model(model, LoraConfig(r=settings["lora_rank"], target_modules=settings["lora_targets"])).train()

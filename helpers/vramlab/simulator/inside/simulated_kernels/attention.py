@@ -29,7 +29,9 @@ def forward(given: dict[str, Any], outputs: dict[str, Any]) -> None:
         outputs["rng_state" if "rng_state" in outputs else "philox_seed"].fill_(seed)
     outputs["output"].copy_(attend(given, seed, *inputs_in_fp32(given)))
     # Only the real backward kernel reads this one. Any other reader gets NaN, and not a number that looks right.
-    outputs["logsumexp" if "logsumexp" in outputs else "log_sumexp"].fill_(torch.nan)
+    for_backward = outputs.get("logsumexp", outputs.get("log_sumexp"))
+    if for_backward is not None:  # cuDNN makes none when nothing trains
+        for_backward.fill_(torch.nan)
 
 
 def backward(given: dict[str, Any], gradient: torch.Tensor, outputs: list[Any]) -> None:
