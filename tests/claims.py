@@ -31,10 +31,6 @@ def near(value, wanted, share=0.05):
     return abs(value / wanted - 1) <= share
 
 
-def is_a_few_percent_high(formula, run):
-    return 1 < formula / run.peak_bytes < 1.08
-
-
 def follows(formula, runs):
     """Whether a formula of one number gives the peaks of the runs, which have those numbers as keys."""
     return all(near(formula(n), run.peak_bytes) for n, run in runs.items())
@@ -112,7 +108,7 @@ def lesson_05(lesson):
     scores = 4 * lesson.shape.heads * 4096**2
     at_the_peak = round(longest.parts["attention"] / scores) - lesson.shape.layers
     yield "On a GPU it needs a third", at_the_peak == (3 if this_gpu() else 2)
-    yield "the formula is a few percent high", is_a_few_percent_high(lesson.formulas["eager"](4096), longest)
+    yield "the formula is a few percent high", 1 < lesson.formulas["eager"](4096) / longest.peak_bytes < 1.06
     yield "That peak comes in the backward pass", longest.peak_phase == "backward"
     yield "SDPA, which stores no scores, is linear", follows(lesson.formulas["SDPA"], lesson.sdpa)
 
@@ -124,10 +120,8 @@ def lesson_06(lesson):
     savings = list(lesson.saving.values())
     yield "The longer the sequence, the more flash attention saves", savings == sorted(savings)
     yield "checkpointing hides flash attention's saving", abs(lesson.hidden_saving) < 0.02
-    yield (
-        "the saving should be lesson 05's quadratic term",
-        is_a_few_percent_high(lesson.formulas["eager"](2048), eager),
-    )
+    yield "should be lesson 05's quadratic term", near(lesson.per_pair * 2048**2, eager.parts["attention"], 0.01)
+    yield "The upper curve is a little high", 1 < lesson.formulas["eager"](2048) / eager.peak_bytes < 1.1
     yield "leaves a straight line", follows(lesson.formulas["flash attention"], lesson.fused)
     yield "so expect that on any GPU", ("attention_math" in printed(lesson.show_kernel)) == bool(this_gpu())
 

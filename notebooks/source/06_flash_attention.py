@@ -214,6 +214,8 @@ curves(
 )
 
 # %% [markdown]
+# The upper curve is a little high, as in lesson 05: at that peak, the logits and one MLP are already freed.
+#
 # ### ★ Which kernel did I get?
 #
 # This model has **grouped-query attention**: its 9 heads share 3 sets of keys and values. transformers hands the

@@ -93,6 +93,7 @@ def cost(model):
     weights = sum(weight.nbytes for weight in model.parameters())
     peak = weights + peak_of(lambda: step(model, tokens), device)
     model.set_experts_implementation("eager")  # torch can count the FLOPs only of this one; see below
+    model.set_attn_implementation("eager")  # and on a CPU, only of this attention
     with FlopCounterMode(display=False) as counter:
         step(model, tokens)
     return {"Billion FLOPs": counter.get_total_flops() / 1e9, "Peak (MiB)": peak / MiB}

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 PYTHON = os.environ.get("VRAMLAB_CUDA_PYTHON", ROOT / ".venv-cuda" / "bin" / "python")
 # The quickest of the published runs. VRAMLAB_T4_RUNS takes a part of any others' names.
-T4_RUNS = os.environ.get("VRAMLAB_T4_RUNS", "tinyllama-1.1b-chat-v1.0-qlora-sdpa-b2-s512")
+T4_RUNS = os.environ.get("VRAMLAB_T4_RUNS", "tinyllama-1.1b-chat-v1.0-lora-eager-b2-s512")
 
 
 def rehearse(card, *arguments):

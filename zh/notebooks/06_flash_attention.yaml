@@ -143,6 +143,10 @@ passages:
   zh: |-
     所以省下的应该正好是第 05 课的平方项。
 - en: |-
+    The upper curve is a little high, as in lesson 05: at that peak, the logits and one MLP are already freed.
+  zh: |-
+    和第 05 课一样，上面那条曲线略微偏高：到那个峰值时，logits 和一个 MLP 已经释放了。
+- en: |-
     ### ★ Which kernel did I get?
   zh: |-
     ### ★ 我用上的是哪个 kernel？

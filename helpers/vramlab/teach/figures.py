@@ -43,8 +43,9 @@ def timelines(reports: Mapping[str, Report], title: str) -> Picture:
     room_for_labels = 0 if len(reports) == 1 else 0.1 + 0.17 * max(len(label.splitlines()) for label in labels)
     frame = new_axes(title, caption(reports.values()), 2.4, left=0.75, right=0, above=room_for_labels)
     frame.axis("off")
+    gap = 0.05 if len(reports) == 2 else 0.02  # where there is room, so that two panels' phase names stay apart
     for index, (label, report) in enumerate(zip(labels, reports.values(), strict=True)):
-        axes = frame.inset_axes((index / len(reports), 0, 1 / len(reports) - 0.02, 1))
+        axes = frame.inset_axes((index / len(reports), 0, 1 / len(reports) - gap, 1))
         _one_timeline(axes, report, unit)
         axes.set_ylim(0, 1.12 * highest / unit)
         axes.tick_params(labelleft=index == 0)
