@@ -69,9 +69,10 @@ passages:
     两个 dtype 不同的张量相加或相乘时，PyTorch 会把结果**提升**（promote）为较宽的类型。下面这段代码输入是 16 位张量，输出也是 16 位张量，所以作者以为它从头到尾都是 16 位。运行一下，看看它为反向传播（backward pass）保存了什么。
 - en: |-
     Copy its body into `tight_block` and fix it. The result and its gradient must stay the same, apart from 16-bit
-    rounding, and autograd must save nothing in fp32 that is as large as `x`. It has to work in bf16 and in fp16.
+    rounding. Both products must run in 16 bits, and autograd must save nothing in fp32 that is as large as `x`. It has to
+    work in bf16 and in fp16.
   zh: |-
-    把它的函数体复制到 `tight_block` 里并修好。除了 16 位的舍入误差，结果和梯度都必须保持不变，而且 autograd 不能保存任何与 `x` 一样大的 fp32 张量。在 bf16 和 fp16 下都要能用。
+    把它的函数体复制到 `tight_block` 里并修好。除了 16 位的舍入误差，结果和梯度都必须保持不变。两次矩阵乘法都必须用 16 位计算，而且 autograd 不能保存任何与 `x` 一样大的 fp32 张量。在 bf16 和 fp16 下都要能用。
 - en: |-
     <details><summary><b>Hint 1 of 3</b></summary>
   zh: |-

@@ -75,7 +75,8 @@ for tensor in saved:
 
 # %% [markdown]
 # Copy its body into `tight_block` and fix it. The result and its gradient must stay the same, apart from 16-bit
-# rounding, and autograd must save nothing in fp32 that is as large as `x`. It has to work in bf16 and in fp16.
+# rounding. Both products must run in 16 bits, and autograd must save nothing in fp32 that is as large as `x`. It has to
+# work in bf16 and in fp16.
 
 
 # %%

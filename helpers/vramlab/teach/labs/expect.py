@@ -1,7 +1,7 @@
 """What checkers are made of. Each function raises `Wrong`, and names the mistake if it knows it."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Real
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from ...units import size
+from .counting import Operators
 from .grading import Wrong
 
 
@@ -77,6 +78,18 @@ def expect_within(peak_bytes: int, budget_bytes: int, likely_cause: str) -> str:
         f"over the budget of {size(budget_bytes)}. {likely_cause}",
     )
     return f"It peaked at {size(peak_bytes)} of the {size(budget_bytes)} allowed (measured)."
+
+
+def expect_chunks(forward: Callable[[], object], vocab: int, chunk: int) -> None:
+    """For a loss that is already known to be right: `forward()` makes logits for at most `chunk` tokens at a time."""
+    with Operators() as ran:
+        forward()
+    tokens = max((shape.numel() // vocab for shape, _ in ran.products), default=0)
+    expect(
+        tokens <= chunk,
+        f"The result is right, but with chunk={chunk} it makes logits for {tokens:,} tokens at once. A chunk is that "
+        "many tokens in all, and not that many from every sequence. Flatten the sequences before you cut them.",
+    )
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 
 from ...units import size
 from ..plain import saved_for_backward
+from .counting import Operators
 from .expect import expect, expect_kind, expect_number, expect_tensor
 from .grading import Exercise
 from .specimens import weight_shapes
@@ -64,7 +65,7 @@ def _tight_block(answer: Callable[..., torch.Tensor]) -> str:
         keep, exact = torch.arange(tokens) % 4 != 2, x.float().requires_grad_()
         with saved_for_backward() as in_fp32:
             right = _block(exact, up.float(), down.float(), keep)
-        with saved_for_backward() as saved:
+        with saved_for_backward() as saved, Operators() as ran:
             got = answer(x.requires_grad_(), up, down, keep)
         expect_kind(got, torch.Tensor, "a tensor")
         expect(got.dtype == half, f"Given {half}, the block returned {got.dtype}. Take the dtype from `x`.")
@@ -75,6 +76,10 @@ def _tight_block(answer: Callable[..., torch.Tensor]) -> str:
         expect(got.requires_grad, "No gradient can flow back from your result. Autograd must still record the block.")
         gradients = torch.autograd.grad(got.sum(), x) + torch.autograd.grad(right.sum(), exact)
         expect_tensor(gradients[0], gradients[1], "The gradient of x", tolerance=0.05)
+        expect(
+            all(tensor.dtype != torch.float64 for tensor in saved),
+            "The result is right, but autograd saves fp64 tensors, which are twice as large as those in fp32.",
+        )
         leaks = [tuple(t.shape) for t in saved if t.dtype == torch.float32 and t.numel() >= x.numel()]
         expect(
             not leaks,
@@ -85,6 +90,11 @@ def _tight_block(answer: Callable[..., torch.Tensor]) -> str:
                 else "The first product is in 16 bits now, so the promotion happens after it."
             )
             + (" (bf16 and fp16 together make fp32 too.)" if half == torch.float16 else ""),
+        )
+        expect(
+            {dtype for _, dtype in ran.products} == {half},
+            f"Nothing is saved in fp32, but the products do not both run in {half}. A checkpoint only hides the fp32: "
+            "the backward pass makes it again.",
         )
     share = sum(tensor.nbytes for tensor in saved) / sum(tensor.nbytes for tensor in in_fp32)
     return f"The same result and gradient in both types. It keeps {share:.0%} of the bytes that fp32 does (measured)."

@@ -63,7 +63,15 @@ def _state_bytes(answer: Callable[[str, Shapes], int]) -> str:
         }
         for name, (right, mistakes) in cases.items():
             expect_number(answer(name, list(shapes)), right, f"{name!r} on {shapes}", mistakes)
-    large = ", ".join(f"{name} {size(float(answer(name, weight_shapes('Llama-2-7B'))))}" for name in cases)
+    shapes = weight_shapes("Llama-2-7B")
+    of_7b = {
+        "adamw": 8 * sum(map(math.prod, shapes)),
+        "adafactor": 4 * sum(map(sum, shapes)),
+        "adamw_8bit": eight_bit(shapes),
+    }
+    for name, right in of_7b.items():
+        expect_number(answer(name, list(shapes)), right, f"{name!r} on Llama-2-7B")
+    large = ", ".join(f"{name} {size(right)}" for name, right in of_7b.items())
     return f"Exact to the byte. For all of Llama-2-7B your formula gives: {large}."
 
 

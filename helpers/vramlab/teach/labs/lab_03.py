@@ -44,12 +44,16 @@ def _count_adapters(answer: Callable[[nn.Module, int, list[str]], int]) -> str:
             ),
             "That is for rank 1.": right / rank,
         }
+        before = [(name, p.requires_grad) for name, p in model.named_parameters()]
         expect_number(answer(model, rank, targets), right, case, mistakes)
+        after = [(name, p.requires_grad) for name, p in model.named_parameters()]
+        expect(after == before, "The count is right, but your function changed the model. Count without adapting it.")
     config = model_config("Llama-2-7B")
     sizes = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
     with torch.device("meta"):
         large = tiny_llama(**{key: config[key] for key in sizes})
-    count = int(answer(large, 8, ["q_proj", "v_proj"]))
+    count = config["num_hidden_layers"] * 2 * 8 * 2 * config["hidden_size"]  # q and v are both square
+    expect_number(answer(large, 8, ["q_proj", "v_proj"]), count, "Llama-2-7B's q_proj and v_proj")
     return (
         f"The same counts as peft. For Llama-2-7B at rank 8 on q and v you get {count:,} parameters: "
         f"{size(16 * count)} at 16 bytes each."
@@ -78,6 +82,10 @@ def _new_layer(answer: Any, base: nn.Linear, rank: int, alpha: int) -> Any:
     expect(not extra, f"Only A and B should train, but so would {' and '.join(extra)}. Freeze the whole base.")
     expect(not layer.B.any(), "B should start as zeros, so that the layer starts out equal to the base.")
     expect(layer.A.any(), "A is all zeros too. Then each makes the other's gradient zero, and nothing ever learns.")
+    expect(
+        torch.linalg.matrix_rank(layer.A) == rank,
+        "The rows of A are alike, so they would all learn the same thing. Start them as random numbers.",
+    )
     return layer
 
 
@@ -141,6 +149,11 @@ def _lora_backward(answer: Callable[..., Any]) -> str:
     with torch.no_grad():
         measured = expect_within(peak_of(lambda: answer(*given, 2.0)), 2 * MiB, _FULL_SIZE)
         share = flops_of(lambda: answer(*given, 2.0)) / (2 * 2 * 32 * _WIDE**2)  # full tuning has two such products
+    expect(
+        share < 0.6,
+        f"The gradients are right, but take {share:.0%} of full fine-tuning's work, and about half is enough. Multiply "
+        "by a thin matrix first.",
+    )
     return f"The same gradients as peft's layer. {measured} It does {share:.0%} of full fine-tuning's backward work."
 
 

@@ -10,6 +10,7 @@ from ...drawing.style import Picture
 from ...units import MiB, size
 from ..panels import panels
 from ..plain import peak_of
+from .counting import kept_outside_torch
 from .expect import expect, expect_kind, expect_several, expect_tensor, expect_within
 from .grading import Exercise
 
@@ -114,6 +115,16 @@ def _random_matrix(outputs: int, inputs: int) -> tuple[torch.Tensor, torch.Tenso
     return codes, (1 + torch.rand(outputs * inputs // 64)) / inputs**0.5, NF4.clone()
 
 
+def _obvious_product(x: torch.Tensor, codes: torch.Tensor, scales: torch.Tensor, levels: torch.Tensor) -> torch.Tensor:
+    return x @ _unpacked(codes, scales, levels, 64).T
+
+
+def _through(layers: list[Any], product: Callable[..., torch.Tensor], x: torch.Tensor) -> torch.Tensor:
+    for layer in layers:
+        x = product(x, *layer)
+    return x
+
+
 def _quantized_product(answer: Any) -> str:
     expect(hasattr(answer, "apply"), "Pass check the class itself.")
     for rows, outputs, inputs in (((5,), 64, 64), ((2, 3), 6, 128), ((1,), 8, 24)):
@@ -128,17 +139,22 @@ def _quantized_product(answer: Any) -> str:
         y = answer.apply(x, codes, scales, levels)
         expect_tensor(y, x @ matrix.T, f"{case}, the result", forward)
         expect_tensor(torch.autograd.grad(y, x, grad_y)[0], grad_y @ matrix, f"{case}, the gradient", backward)
-    layers = [_random_matrix(256, 256) for _ in range(32)]
 
-    def step(product: Callable[..., torch.Tensor]) -> None:
-        x = torch.ones(2, 256, requires_grad=True)
-        for layer in layers:
-            x = product(x, *layer)
-        x.sum().backward()
+    x, layers = torch.randn(2, 64, requires_grad=True), [_random_matrix(64, 64) for _ in range(3)]
+    (got,), (right,) = (torch.autograd.grad(_through(layers, f, x).sum(), x) for f in (answer.apply, _obvious_product))
+    shared = "One layer was right. Each needs its own matrix in `backward`, so keep what you save in `ctx`."
+    expect_tensor(got, right, "Through three layers, the gradient", {shared: got})
 
+    def forward(product: Callable[..., torch.Tensor], layers: list[Any]) -> torch.Tensor:
+        return _through(layers, product, torch.ones(2, 256, requires_grad=True)).sum()
+
+    # New matrices for each count, so that nothing is left from the one before.
+    first, second = ([_random_matrix(256, 256) for _ in range(32)] for _ in range(2))
     cause = "Something as large as the unpacked matrix is kept for every layer. Unpack it again in `backward`."
-    measured = expect_within(peak_of(lambda: step(answer.apply)), 4 * MiB, cause)
-    obvious = peak_of(lambda: step(lambda x, *stored: x @ _unpacked(stored[0], stored[1], stored[2], 64).T))
+    measured = expect_within(peak_of(lambda: forward(answer.apply, first).backward()), 4 * MiB, cause)
+    outside = kept_outside_torch(lambda: forward(answer.apply, second))
+    expect(outside < MiB, f"The result is right, but it keeps {size(outside)} in arrays or lists. {cause}")
+    obvious = peak_of(lambda: forward(_obvious_product, first).backward())
     return f"The right result and gradient. {measured} The obvious way takes {size(obvious)}."
 
 

@@ -52,8 +52,10 @@ def _fit_terms(answer: Callable[[list[int], list[int]], Any]) -> str:
             # A term is near enough when its error is lost in the peak, so a per_pair of 0 may come out as 1e-9.
             if not abs(got[power] - terms[power]) * max(lengths) ** power <= 1e-4 * max(peaks):
                 expect_number(got[power], terms[power], f"{names[power]}, from the lengths {lengths},")
-    fixed, per_token, per_pair = answer(list(_SHORT), [max(_measured(n, False)) for n in _SHORT])
+    peaks = [max(_measured(n, False)) for n in _SHORT]
+    fixed, per_token, per_pair = answer(list(_SHORT), list(peaks))
     predicted = float(fixed + per_token * 256 + per_pair * 256**2)
+    expect_number(predicted, _at(256, _SHORT, peaks), "the peak at 256 tokens, from three real steps,", tolerance=1e-3)
     return (
         f"From real steps of a tiny Llama on {_SHORT[0]} to {_SHORT[-1]} tokens, you predict {size(predicted)} at 256. "
         f"That step took {size(max(_measured(256, False)))} (measured)."
@@ -93,7 +95,9 @@ def _longest_row(answer: Callable[..., int]) -> str:
     parts = estimate(seven).parts
     per_token, per_pair = (parts["activations"] + parts["logits"]) // 2048, parts["attention"] // 2048**2
     fixed = sum(parts.values()) - per_token * 2048 - per_pair * 2048**2
-    eager, sdpa = (int(answer(fixed, per_token, pair, 1, 38 * GiB)) for pair in (per_pair, 0))
+    eager, sdpa = (_longest(fixed, per_token, pair, 38 * GiB) for pair in (per_pair, 0))
+    expect_number(answer(fixed, per_token, per_pair, 1, 38 * GiB), eager, "Llama-2-7B with eager attention")
+    expect_number(answer(fixed, per_token, 0, 1, 38 * GiB), sdpa, "Llama-2-7B with SDPA")
     return (
         f"With Llama-2-7B's terms (estimated, LoRA, no checkpointing) and 38 GiB, you allow {eager:,} tokens, or "
         f"{sdpa:,} without the squared term."

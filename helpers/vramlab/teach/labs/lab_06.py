@@ -63,13 +63,18 @@ def _expect_close(got: Any, right: torch.Tensor, what: str, mistakes: dict[str, 
     expect_tensor(got, right, what, mistakes, 1e-3)
 
 
+def _without_sdpa(answer: Callable[..., Any], *arguments: Any) -> Any:
+    with Operators() as ran:
+        got = answer(*arguments)
+    expect(not any("scaled_dot" in name or "safe_softmax" in name for name in ran.calls), "That calls SDPA.")
+    return got
+
+
 @torch.no_grad()
 def _tiled_attention(answer: Callable[..., torch.Tensor]) -> str:
     sdpa = F.scaled_dot_product_attention
     for case, (q, k, v), tile, suspect in _cases():
-        with Operators() as ran:
-            got = answer(q.clone(), k.clone(), v.clone(), tile)
-        expect(not any("scaled_dot" in name or "safe_softmax" in name for name in ran.calls), "That calls SDPA.")
+        got = _without_sdpa(answer, q.clone(), k.clone(), v.clone(), tile)
         mistakes = {
             "Later tokens are not hidden.": sdpa(q, k, v),
             "Divide the scores by the square root of the width.": sdpa(q, k, v, is_causal=True, scale=1.0),
@@ -79,6 +84,7 @@ def _tiled_attention(answer: Callable[..., torch.Tensor]) -> str:
     share = flops_of(lambda: answer(q, k, v, 8)) / flops_of(lambda: q @ k.mT @ v)
     q, k, v = torch.randn(3, *_LONG)
     measured = expect_within(peak_of(lambda: answer(q, k, v, _TILE)), _BUDGET, _TOO_WIDE)
+    expect(share >= 0.5, "The result is right, but its FLOPs cannot be counted. Use `@` for both products.")
     expect(
         share <= 0.7,
         f"The result is right, but on 8 × 8 tiles it does {share:.0%} of eager attention's FLOPs, and 56% is enough. "
@@ -99,7 +105,7 @@ def _tiled_backward(answer: Callable[..., Any]) -> str:
             root = q.shape[-1] ** 0.5
             scores = (q @ k.mT / root).masked_fill(_later(q.shape[2]), -torch.inf)
             given = (tensor.clone() for tensor in (grad_out, q, k, v, out, scores.logsumexp(-1, keepdim=True)))
-            got = expect_several(answer(*given, tile), *right)
+            got = expect_several(_without_sdpa(answer, *given, tile), *right)
             without_d = scores.softmax(-1) * (grad_out @ v.mT) / root @ k
         for (name, gradient), theirs in zip(right.items(), got, strict=True):
             mistakes = {"E is not divided by the square root of the width.": gradient * root}

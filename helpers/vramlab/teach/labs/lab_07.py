@@ -12,7 +12,7 @@ from transformers.loss.loss_utils import ForCausalLMLoss
 
 from ...units import MiB, size
 from ..plain import peak_of
-from .expect import expect, expect_kind, expect_number, expect_tensor, expect_within
+from .expect import expect, expect_chunks, expect_kind, expect_number, expect_tensor, expect_within
 from .grading import Exercise, Wrong
 
 _IGNORED = -100
@@ -104,10 +104,8 @@ def _chunked_loss(answer: Callable[..., torch.Tensor]) -> str:
         _one_loss(answer, case, (3 * torch.randn(rows, length, 6)).requires_grad_(), labels, chunk)
     head, labels = nn.Linear(16, 2048, bias=False), torch.randint(2048, (4, 256))
     hidden = torch.randn(4, 256, 16, requires_grad=True)
-    cause = (
-        "Unless a chunk is checkpointed, with the head inside, autograd keeps its logits. And a chunk is `chunk` "
-        "tokens in all, not that many from every sequence."
-    )
+    expect_chunks(lambda: answer(hidden, head, labels, 40), 2048, 40)
+    cause = "Unless a chunk is checkpointed, with the head inside, autograd keeps its logits."
     measured = expect_within(peak_of(lambda: answer(hidden, head, labels, 64).backward()), 4 * MiB, cause)
     standard = peak_of(lambda: ForCausalLMLoss(head(hidden), labels, 2048).backward())
     return f"The same loss and gradients as transformers. {measured} Its own loss takes {size(standard)}."
@@ -133,7 +131,8 @@ def _run_layers(answer: Callable[[list[Any], torch.Tensor], torch.Tensor]) -> st
             deepcopy(model),
             f"With {count} layers" + ("" if wants_gradient else " and an x that needs no gradient"),
         )
-        right, got = plain(x.detach()), answer(list(model), x)
+        plain_x = x.detach().requires_grad_()
+        right, got = plain(plain_x), answer(list(model), x)
         expect_kind(got, torch.Tensor, "a tensor")
         layers: list[Any] = list(model)
         skipped = sum(layer.runs == 0 for layer in layers)
@@ -148,6 +147,9 @@ def _run_layers(answer: Callable[[list[Any], torch.Tensor], torch.Tensor]) -> st
         hint = {stale: theirs} if most > 2 else {"Does every group pass `use_reentrant=False`?": theirs}
         expect_tensor(theirs, _gradients_of(right.sum(), plain), f"{case}, the gradient", hint)
         expect(most <= 2, f"{case}, one of them ran {most} times. Do not put checkpoints inside checkpoints.")
+        if wants_gradient:
+            expect(x.grad is not None, f"{case}, no gradient reaches x. `detach` cuts it off.")
+            expect_tensor(x.grad, torch.autograd.grad(right.sum(), plain_x)[0], f"{case}, the gradient of x")
     model, x = nn.Sequential(*(_Layer(256) for _ in range(64))), torch.randn(256, 256)
     peak = peak_of(lambda: answer(list(model), x).sum().backward())
     cause = f"That is {peak / x.nbytes:.0f} tensors. Small groups keep many inputs; a large one saves many activations."

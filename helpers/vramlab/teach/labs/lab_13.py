@@ -57,7 +57,8 @@ def _run_offloaded(answer: Callable[[list[Any], torch.Tensor], torch.Tensor]) ->
     for case, needs_gradient in (("With 5 layers", True), ("With an x that needs no gradient", False)):
         model, x = nn.Sequential(*(_Layer(6) for _ in range(5))), torch.randn(3, 6, requires_grad=needs_gradient)
         plain = deepcopy(model)
-        right, got = plain(x.detach()), answer(list(model), x)
+        plain_x = x.detach().requires_grad_()
+        right, got = plain(plain_x), answer(list(model), x)
         expect_tensor(got, right, f"{case}, the result")
         expect(got.requires_grad, f"{case}, the layers get no gradient. Pass `use_reentrant=False`.")
         got.sum().backward()
@@ -67,6 +68,10 @@ def _run_offloaded(answer: Callable[[list[Any], torch.Tensor], torch.Tensor]) ->
             expect(theirs.grad is not None, f"{case}, layer {number} gets no gradient. {cut_off}")
             assert ours.grad is not None
             expect_tensor(theirs.grad, ours.grad, f"{case}, the gradient of layer {number}")
+        if needs_gradient:
+            expect(x.grad is not None, f"{case}, no gradient reaches x. `detach` cuts it off.")
+            assert plain_x.grad is not None
+            expect_tensor(x.grad, plain_x.grad, f"{case}, the gradient of x")
 
     meter, x = Meter("cpu"), torch.randn(256, 256)
     layers = [_Layer(256, meter) for _ in range(32)]
@@ -84,6 +89,11 @@ def _run_offloaded(answer: Callable[[list[Any], torch.Tensor], torch.Tensor]) ->
         f"The device is within its budget, but the host held {on_host / x.nbytes:.0f} tensors, and may hold 32. "
         "Without a checkpoint around each layer, everything that the layer saves goes to the host.",
     )
+    expect(
+        on_host >= 30 * x.nbytes,  # the first and the last input may stay, since they are in use anyway
+        f"The device is within its budget, but the host held only {on_host / x.nbytes:.0f} of the 32 layers' inputs. "
+        "Put one checkpoint around each layer, and send its input to the host.",
+    )
     return f"The same gradients. {measured} The host held {size(on_host)}."
 
 
@@ -92,10 +102,11 @@ def _parallel_attention(answer: Callable[..., list[torch.Tensor]]) -> str:
 
     def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
         shapes.append(tuple(q.shape))
-        return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+        # An unusual scale, so that only this function's results can make the right output.
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=0.6)
 
     for n, heads, tokens in ((2, 4, 10), (3, 6, 12), (4, 4, 20)):
-        case, whole = f"With {n} GPUs", torch.randn(3, heads, tokens, 8)
+        case, whole = f"With {n} GPUs", torch.randn(3, heads, tokens, 8, requires_grad=True)
         qs, ks, vs = (list(tensor.chunk(n, dim=1)) for tensor in whole)
         right, alone = attend(*whole), torch.cat(list(map(attend, qs, ks, vs)), dim=1)
         shapes.clear()
@@ -109,8 +120,16 @@ def _parallel_attention(answer: Callable[..., list[torch.Tensor]]) -> str:
                 f"{case}, an output has shape {tuple(output.shape)}, and should have {tuple(qs[0].shape)}. "
                 "After attention, exchange again, so that each GPU has all the heads of its own tokens.",
             )
-        mistakes = {"Each GPU looked only at its own tokens. It needs the earlier GPUs' tokens too.": alone}
-        expect_tensor(torch.cat(list(got), dim=1), right, f"{case}, the output", mistakes)
+        usual = F.scaled_dot_product_attention(*whole.unbind(), is_causal=True)
+        mistakes = {
+            "Each GPU looked only at its own tokens. It needs the earlier GPUs' tokens too.": alone,
+            "That is your own attention. Build the output from what `attend` returns.": usual,
+        }
+        joined = torch.cat(list(got), dim=1)
+        expect_tensor(joined, right, f"{case}, the output", mistakes)
+        expect(joined.requires_grad, "The output is right, but has no gradient. `no_grad` and `detach` cut it off.")
+        (gradient,), (wanted,) = (torch.autograd.grad(output.square().sum(), whole) for output in (joined, right))
+        expect_tensor(gradient, wanted, f"{case}, the gradient of the queries, keys and values")
         share = (heads // n, tokens, 8)
         expect(
             shapes == [share] * n,

@@ -1,5 +1,6 @@
 """Lab 15: the KV cache of GRPO, and DPO's log-probabilities and loss under a budget."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import nn
 from ...catalog import model_shape
 from ...units import GiB, MiB, size
 from ..plain import peak_of, quiet_libraries
-from .expect import expect, expect_kind, expect_number, expect_tensor, expect_within
+from .expect import expect, expect_chunks, expect_kind, expect_number, expect_tensor, expect_within
 from .grading import Exercise
 
 
@@ -71,6 +72,7 @@ def _log_probabilities(answer: Callable[..., torch.Tensor]) -> str:
             expect_tensor(tensor.grad, gradient, f"For {case}, the gradient of {name}")
     head, tokens = nn.Linear(16, 2048, bias=False), torch.randint(2048, (4, 256))
     hidden, is_answer = torch.randn(4, 256, 16, requires_grad=True), torch.arange(256).expand(4, -1) >= 16
+    expect_chunks(lambda: answer(hidden, head, tokens, is_answer, 40), 2048, 40)
     peak = peak_of(lambda: answer(hidden, head, tokens, is_answer, 64).sum().backward())
     cause = "Unless a chunk is checkpointed, with the head inside, autograd keeps its logits."
     return f"The right log-probabilities and gradients. {expect_within(peak, 4 * MiB, cause)}"
@@ -115,10 +117,17 @@ def _dpo_loss(answer: Callable[..., torch.Tensor]) -> str:
             "The loss has the other sign.": -right,
             "That is the sum over the pairs, not their mean.": right * pairs,
         }
-        got, case = answer(model, chosen, rejected, beta), "one pair" if pairs == 1 else f"{pairs} pairs"
+        case = "one pair" if pairs == 1 else f"{pairs} pairs"
+        with warnings.catch_warnings(record=True, action="always") as warned:
+            got = answer(model, chosen, rejected, beta)
         expect_kind(got, torch.Tensor, "a tensor")
         expect(got.numel() == 1, "You return one loss for each pair. Return their mean.")
         expect_number(got, right.item(), case, {text: value.item() for text, value in mistakes.items()}, 1e-4)
+        expect(
+            not any("None of the inputs have requires_grad" in str(warning.message) for warning in warned),
+            "The loss is right, but the adapters get no gradient. A reentrant checkpoint needs an input with a "
+            "gradient, and tokens have none. Pass `use_reentrant=False`.",
+        )
         expect(got.requires_grad, "The loss is right, but has no gradient. Only the reference goes under `no_grad`.")
         got.backward()
         trained = [weight for weight in model.parameters() if weight.requires_grad]
