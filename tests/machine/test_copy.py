@@ -2,6 +2,7 @@
 
 import json
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 
 import nbformat
 import pytest
@@ -11,7 +12,7 @@ import course
 from vramlab.commands import main
 from vramlab.machine import copy
 from vramlab.machine.contents import course_files
-from vramlab.machine.folder import MANIFEST
+from vramlab.machine.folder import MANIFEST, language_of, write_whole
 
 LESSON, OTHER, LAB = course.FIRST_LESSON, "01_precision.ipynb", "labs/00_where_memory_goes_lab.ipynb"
 
@@ -116,3 +117,33 @@ def test_what_cannot_be_updated_is_named(my_course, capsys):
     assert main(["init", str(my_course)]) == main(["init", str(my_course / LESSON)]) == 2
     said = capsys.readouterr().err
     assert "made by a newer VRAM Lab" in said and "a file has that name" in said
+
+
+def test_an_edited_notebook_has_the_copys_language_beside_it(my_course):
+    edit(my_course / LAB)
+    for language in ("zh", "en", "zh"):
+        beside = copy.copy_course(my_course, language)["beside"][LAB]
+        assert (my_course / beside).read_bytes() == course_files(language)[LAB]
+    assert len(list(my_course.glob("labs/*.new*"))) == 1
+
+
+@pytest.mark.parametrize("then", [None, "en"])
+def test_the_next_update_repairs_one_that_was_killed(my_course, monkeypatch, then):
+    def killed_after_a_lesson(path, content):
+        write_whole(path, content)
+        if path.name == OTHER:
+            raise SystemExit
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(copy, "write_whole", killed_after_a_lesson)
+        copy.copy_course(my_course, "zh")
+    copy.copy_course(my_course, then)
+    assert files_in(my_course) == course_files(then or "zh") | {MANIFEST: (my_course / MANIFEST).read_bytes()}
+
+
+def test_two_updates_at_once_leave_one_language(tmp_path, monkeypatch):
+    editions = {language: course_files(language) for language in ("en", "zh")}
+    monkeypatch.setattr(copy, "course_files", editions.get)  # so that both start to write at the same moment
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(copy.copy_course, [tmp_path] * 2, editions))
+    assert files_in(tmp_path) == editions[language_of(tmp_path)] | {MANIFEST: (tmp_path / MANIFEST).read_bytes()}

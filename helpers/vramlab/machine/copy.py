@@ -1,15 +1,19 @@
 """`vramlab init`: make a learner's own copy of the course, or bring it up to date without touching their work.
 
 The copy's manifest holds a fingerprint of every version of each file that the learner was ever given:
-{"format": 1, "language": "en", "given": {file name: [fingerprint, ...]}}. A file with none of those has been edited.
+{"format": 1, "language": "en", "given": {file name: [fingerprint, ...]}}, with the latest last. A file with none of
+those has been edited.
 A file in another language is just another version of it, so a change of language is as safe as any update.
 """
 
 import hashlib
 import json
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
 
 from .._files import DATA
 from ..errors import SetupError
@@ -28,30 +32,46 @@ def copy_course(folder: Path, language: str | None = None) -> dict[str, Any]:
     `created`, `updated` and `kept` list the names. `backups` says where an updated notebook's earlier run is, and
     `beside` where today's version of an edited file is. Without `language`, a copy keeps the one that it has.
     """
-    language = language_of(folder) if language is None else language
-    if language not in LANGUAGES:
+    if language not in (None, *LANGUAGES):
         raise SetupError(f"There is no edition in {language!r}. Choose {' or '.join(LANGUAGES)}.")
-    outcome: dict[str, Any] = {"created": [], "updated": [], "kept": [], "backups": {}, "beside": {}}
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        given = _read_manifest(folder)
-        if language != language_of(folder):
-            _write_manifest(folder, language, given)
-        first_release = json.loads((DATA / "first-release.json").read_bytes())  # its copies have no manifest
-        for name, content in course_files(language).items():
-            today, earlier = fingerprint(name, content), given.setdefault(name, [])
-            known = [*earlier, first_release[name]] if name in first_release else earlier
-            _bring_up_to_date(folder, name, content, known, outcome)
-            if today not in earlier:
-                earlier.append(today)
-                _write_manifest(folder, language, given)
+        with _lock_for(folder):
+            return _update(folder, language or language_of(folder))
     except OSError as error:
         reason = "a file has that name" if isinstance(error, FileExistsError) else error.strerror
         raise SetupError(f"Cannot write the course to {folder} ({reason}). Name another folder.") from None
+
+
+def _lock_for(folder: Path) -> FileLock:
+    """Two updates of one copy take turns. The lock lies outside the copy, since some drives have no locks."""
+    name = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:16]
+    return FileLock(Path(tempfile.gettempdir(), f"vramlab-init-{name}.lock"))
+
+
+def _update(folder: Path, language: str) -> dict[str, Any]:
+    outcome: dict[str, Any] = {"created": [], "updated": [], "kept": [], "backups": {}, "beside": {}}
+    given = _read_manifest(folder)
+    editions = {one: course_files(one) for one in {language, language_of(folder)}}
+    if language != language_of(folder):  # noted first, so that the next update finishes one that was killed
+        _write_manifest(folder, language, given)
+    first_release = json.loads((DATA / "first-release.json").read_bytes())  # its copies have no manifest
+
+    for name, content in editions[language].items():
+        today, earlier = fingerprint(name, content), given.get(name, [])
+        versions = [first_release[name], *earlier] if name in first_release else earlier
+        # An update that was killed may have written a file, in either language, and not yet noted it.
+        unedited = [*versions, *(fingerprint(name, files[name]) for files in editions.values())]
+        _bring_up_to_date(folder, name, content, unedited, versions[-1:] != [today], outcome)
+        if earlier[-1:] != [today]:
+            given[name] = [*(version for version in earlier if version != today), today]
+            _write_manifest(folder, language, given)
     return outcome
 
 
-def _bring_up_to_date(folder: Path, name: str, content: bytes, known: list[str], outcome: dict[str, Any]) -> None:
+def _bring_up_to_date(
+    folder: Path, name: str, content: bytes, known: list[str], is_new: bool, outcome: dict[str, Any]
+) -> None:
     path, today = folder / name, fingerprint(name, content)
     if not os.path.lexists(path):
         write_whole(path, content)
@@ -67,7 +87,7 @@ def _bring_up_to_date(folder: Path, name: str, content: bytes, known: list[str],
         outcome["updated"].append(name)
         return
     outcome["kept"].append(name)
-    if theirs != today and today not in known:  # each version is offered once, so the learner may delete it
+    if theirs != today and is_new:  # each version is offered once, so the learner may delete it
         beside = next(other for other in names_like(path, "new") if _can_be_replaced(other, known))
         write_whole(beside, content)
         outcome["beside"][name] = beside.relative_to(folder).as_posix()
