@@ -56,6 +56,18 @@ def test_a_lesson_keeps_its_guess_over_two_starts_and_its_slider_changes_its_fig
         expect(lab.output("Your guess is final").locator(".widget-readout")).to_have_text("1,400")
 
 
+def test_typed_code_is_saved_without_being_asked(browser, my_course):
+    name = "labs/00_where_memory_goes_lab.ipynb"
+    with jupyter_lab(browser, my_course, name) as lab:
+        lab.wait()
+        lab.cell("def full_fine_tuning_gib").locator(".cm-content").click()
+        lab.page.keyboard.type("# typed")
+        is_edited = lab.page.locator(".lm-TabBar-tab.jp-mod-dirty")
+        expect(is_edited).to_have_count(1)
+        expect(is_edited).to_have_count(0)  # this gives up after 90 s, and JupyterLab's own interval is 120 s
+    assert "# typed" in (my_course / name).read_text(encoding="utf-8")
+
+
 def test_pages_links_and_tabs_work_and_the_planner_fits_a_narrow_window(browser, my_course):
     with jupyter_lab(browser, my_course) as lab:
         page, tabs = lab.page, lab.page.locator(".lm-DockPanel-tabBar .lm-TabBar-tabLabel")

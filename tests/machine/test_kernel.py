@@ -43,6 +43,12 @@ def test_an_interrupt_and_an_early_cell_are_brief_and_other_errors_are_whole(run
     assert progress.read(my_course)["last_notebook"] == NOTEBOOK
 
 
+def test_an_interrupted_import_asks_for_a_restart(run, my_course):
+    (my_course / "slow_library.py").write_text("import time\nprint(end='now', flush=True)\ntime.sleep(100)")
+    (line,) = run("import slow_library")
+    assert "Restart the kernel" in line
+
+
 def test_a_refusal_for_lack_of_ram_names_the_other_notebooks(run):
     with pytest.raises(TooBig, match=rf"Other notebooks hold RAM: .*{NOTEBOOK} \([\d.]+ MiB\).*Shut Down Kernel"):
         require_room(8 * GiB, GiB, "RAM")

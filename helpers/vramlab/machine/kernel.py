@@ -42,6 +42,8 @@ def run_the_cells_above() -> str:
 def _show_briefly(shell: Any, _: type, error: BaseException, frames: TracebackType, **__: Any) -> None:
     if isinstance(error, KeyboardInterrupt):
         lines = ["Interrupted. Run this cell again to start it from the beginning."]
+        if _was_importing(frames):
+            lines = ["Interrupted while a library was loading. Restart the kernel, then run the cells again."]
         traceback.clear_frames(frames)  # they hold the model that was running
     elif type(error) is NameError:
         place = traceback.extract_tb(frames)[-1]
@@ -51,6 +53,12 @@ def _show_briefly(shell: Any, _: type, error: BaseException, frames: TracebackTy
     if lines:
         error._render_traceback_ = lambda: lines  # type: ignore[attr-defined]
     shell.showtraceback()
+
+
+def _was_importing(frames: TracebackType) -> bool:
+    """A library that is half loaded, such as torch, cannot be imported again in the same kernel."""
+    modules = [frame.f_globals for frame, _ in traceback.walk_tb(frames) if frame.f_code.co_name == "<module>"]
+    return any(module.get("__name__") != "__main__" for module in modules)
 
 
 def _after_cell(_: object) -> None:

@@ -10,7 +10,7 @@ from .links import SERVER
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
-_JUPYTERLAB = Path(__file__).with_name("jupyterlab")  # a style sheet, and a setting that shows pages rendered
+_JUPYTERLAB = Path(__file__).with_name("jupyterlab")  # a style sheet, and settings: rendered pages, quick autosave
 
 
 def _jupyter_server_extension_points() -> list[dict[str, str]]:
