@@ -65,6 +65,25 @@ def test_a_guess_survives_a_restart_and_stays_final(capsys):
     assert Guess(*QUESTION).slider.disabled
 
 
+def test_the_record_keeps_the_first_answer(my_course):
+    Guess(*QUESTION).slider.value = 1400
+    Guess(*QUESTION).reveal(2269)
+    restart()
+    Guess(*QUESTION).reveal(900)
+    assert progress.read(my_course)["guesses"][QUESTION[0]]["answer"] == "Measured: 2,269 MiB"
+
+
+def test_a_guess_after_the_answer_does_not_count(my_course, capsys):
+    Guess(*QUESTION).reveal(2269)
+    restart()
+    late = Guess(*QUESTION)
+    late.slider.value = 2250
+    late.reveal(2269)
+    assert "Your guess, after the answer was shown: 2,250 MiB" in capsys.readouterr().out
+    main(["progress"])
+    assert "Guess: none. Measured: 2,269 MiB" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("place", ["..", "labs/solutions"])
 def test_nothing_is_saved_outside_a_copy_or_from_a_solution(my_course, monkeypatch, shown, place):
     monkeypatch.chdir(my_course / place)
@@ -132,6 +151,29 @@ def test_the_record_for_a_teacher(my_course, capsys):
     assert [lesson["number"] for lesson in lessons if lesson["part"] == 1] == [f"{n:02}" for n in range(13)]
     assert f"Part two: 0 of {len(lessons) - 13} lessons finished" in said and "\nPart two\n13 How do people" in said
     assert [result["status"] for result in lessons[0]["exercises"].values()] == ["passed", "not yet", "passed"]
+
+
+def test_a_class_gets_one_table(my_course, monkeypatch, capsys):
+    finish_lesson("00")
+    run_lab_00()
+    monkeypatch.chdir(my_course.parent)
+    for name, content in {"李明": '{"format": 1, "last_notebook": "01_precision.ipynb"}', "damaged": "{"}.items():
+        (my_course.parent / name).mkdir()
+        (my_course.parent / name / progress.FILE_NAME).write_text(content)
+    copies = [my_course.name, "damaged", "李明"]
+
+    assert main(["progress", *copies]) == 0
+    said = capsys.readouterr()
+    heading, first, second = (line.split() for line in said.out.splitlines()[2:5])
+    assert (heading[:2], first[:2], second[:2]) == (["00", "01"], ["F3", "."], [".", "s"])
+    assert said.out.index(my_course.name) < said.out.index("李明")
+    assert "damaged is left out" in said.err
+
+    assert main(["progress", *copies, "--json"]) == 0
+    answer = json.loads(capsys.readouterr().out)
+    assert answer["copies"][my_course.name]["lessons"][0]["passed"] == 3
+    assert list(answer["unread"]) == ["damaged"]
+    assert main(["progress", "damaged", "missing"]) == 2
 
 
 def test_the_record_names_what_is_wrong(my_course, capsys):

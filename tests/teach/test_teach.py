@@ -116,8 +116,8 @@ def test_a_guess_reads_like_its_answer_survives_its_cell_and_is_then_locked(caps
     guess = Guess("How much?", 0, 5000, "MiB", step=50)
     guess.reveal(2269.4)
     assert capsys.readouterr().out == "Your guess: none (the slider was not moved)\nMeasured: 2,269 MiB\n"
-    guess.slider.value = 1400
-    guess = Guess("How much?", 0, 5000, "MiB", step=50)
+    Guess("And now?", 0, 5000, "MiB", step=50).slider.value = 1400
+    guess = Guess("And now?", 0, 5000, "MiB", step=50)
     guess.reveal(2269.4, "recorded")
     assert capsys.readouterr().out == "Your guess: 1,400 MiB\nRecorded: 2,269 MiB\n" and guess.slider.disabled
 

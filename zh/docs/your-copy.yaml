@@ -34,9 +34,14 @@ passages:
   zh: |-
     `vramlab progress [DIR] [--name NAME]` 会打印你完成的内容，可以交给老师。不给 `DIR` 时，它先找当前文件夹，再找 `my-course`。一课的最后一个单元格运行过，就算学完。在 `labs/solutions/` 里运行的不算。从第 13 课开始的第二部分单独统计。
 - en: |-
-    A guess is final once you have seen its answer. To start afresh, shut the kernels down and rename `vramlab-progress.json`.
+    For a class, name several copies: `vramlab progress class/*` prints one table, with a row for each. A folder that holds only a
+    learner's `vramlab-progress.json` is enough. With `--json`, `copies` has each folder's record, and `unread` says why one is left out.
   zh: |-
-    看过答案之后，猜测就不能再改。想从头再来，请先关闭所有内核，再给 `vramlab-progress.json` 改个名字。
+    给整个班级看时，可以列出多个副本：`vramlab progress class/*` 会输出一张表，每个副本一行。文件夹里只有学员的 `vramlab-progress.json` 也可以。加上 `--json` 时，`copies` 里是每个文件夹的记录，`unread` 说明某个文件夹为什么被略过。
+- en: |-
+    A guess is final once its answer has been shown. A later guess, or a later answer, is not recorded. To start afresh, shut the kernels down and rename `vramlab-progress.json`.
+  zh: |-
+    答案一旦显示，猜测就不能再改。之后的猜测或答案都不会被记录。想从头再来，请先关闭所有内核，再给 `vramlab-progress.json` 改个名字。
 - en: |-
     Outside a copy, as on Colab, guesses and results last until the kernel stops. So they do if the file cannot be written. A
     damaged file is renamed to `vramlab-progress.damaged.json`, and a new one begins.
@@ -134,9 +139,9 @@ passages:
   zh: |-
     JupyterLab
 - en: |-
-    Widgets are saved as text. If JupyterLab was started at the top of the copy, pages open rendered, a lab's tab says "Lab", and a widget without a kernel says so
+    Widgets are saved as text. If JupyterLab was started at the top of the copy, your work is saved every few seconds, pages open rendered, a lab's tab says "Lab", and a widget without a kernel says so
   zh: |-
-    控件以文字形式保存。如果 JupyterLab 是在副本的顶层启动的，文档页打开时就是渲染好的，实验的标签页会标上“Lab”，没有内核的控件也会给出说明
+    控件以文字形式保存。如果 JupyterLab 是在副本的顶层启动的，你的工作每隔几秒就会保存一次，文档页打开时就是渲染好的，实验的标签页会标上“Lab”，没有内核的控件也会给出说明
 - en: |-
     ## Formats
   zh: |-
@@ -166,17 +171,17 @@ passages:
   zh: |-
     对每个已学完的课号：`date`
 - en: |-
-    For each question: `lesson`, `value`, `guess` and `answer` as shown, `date`
+    For each question: `lesson`, `value`, `guess` and `answer` as shown, `date`. `guess` is empty if the answer came first
   zh: |-
-    对每个问题：`lesson`、`value`、所显示的 `guess` 和 `answer`，以及 `date`
+    对每个问题：`lesson`、`value`、所显示的 `guess` 和 `answer`，以及 `date`。如果答案先显示，`guess` 为空
 - en: |-
     For each number, such as `"00.1"`: `status`, `message`, `date`
   zh: |-
     对每个编号，如 `"00.1"`：`status`、`message`、`date`
 - en: |-
-    For each file: a fingerprint of every version that the copy was given
+    For each file: a fingerprint of every version that the copy was given, with the latest last
   zh: |-
-    对每个文件：副本收到过的每个版本的指纹
+    对每个文件：副本收到过的每个版本的指纹，最新的排在最后
 - en: |-
     `"en"` or `"zh"`. Without it, English
   zh: |-

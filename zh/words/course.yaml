@@ -13,6 +13,14 @@ passages:
   zh: |-
     你已经看过答案，猜测不能再改了。
 - en: |-
+    The answer has been shown. You can still guess, but it is not recorded.
+  zh: |-
+    答案已经显示过了。你仍然可以猜，但不会被记录。
+- en: |-
+    Your guess, after the answer was shown
+  zh: |-
+    你的猜测（在答案显示之后）
+- en: |-
     Your guess is saved.
   zh: |-
     你的猜测已保存。

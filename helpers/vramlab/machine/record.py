@@ -50,13 +50,31 @@ def as_text(learners_record: dict[str, Any], name: str = "") -> str:
             lines += ["", "Part two"]
         lab = f"{row['passed']} of {len(row['exercises'])} passed"
         lines.append(f"{row['number']} {row['title']:41}{row['status']:13}{lab:15}{(row['date'] or '')[:10]}".rstrip())
-        lines += [f"     Guess: {guess['guess']}. {guess['answer']}".rstrip() for guess in row["guesses"]]
+        lines += [f"     Guess: {guess['guess'] or 'none'}. {guess['answer']}".rstrip() for guess in row["guesses"]]
         for exercise, result in row["exercises"].items():
             if result["status"] == "not yet":
                 lines.append(f"     {exercise} has not passed yet: {result['message'].partition(chr(10))[0]}")
     if learners_record["last_notebook"]:
         lines += ["", f"Last notebook: {learners_record['last_notebook']}"]
     return "\n".join(lines)
+
+
+def class_table(records: dict[str, dict[str, Any]]) -> str:
+    """One row for each learner, and one column for each lesson."""
+    first_lessons = next(iter(records.values()))["lessons"]
+    table = [[*(row["number"] for row in first_lessons), "Last work ", "Copy"]]
+    for name, learners_record in records.items():
+        rows = learners_record["lessons"]
+        last_work = max(row["date"] or "" for row in rows)[:10]
+        table.append([*map(_mark, rows), f"{last_work:10}", name])  # the name comes last, since its width varies
+    lines = [" ".join(f"{cell:3}" for cell in row).rstrip() for row in table]
+    legend = "F: the lesson is finished. s: it is started. The number is how many of its lab's exercises have passed."
+    return "\n".join([f"VRAM Lab: progress of {len(records)} learners", "", *lines, "", legend])
+
+
+def _mark(row: dict[str, Any]) -> str:
+    letter = {"finished": "F", "started": "s", "not started": "."}[row["status"]]
+    return f"{letter}{row['passed'] or ''}"
 
 
 def _totals(rows: list[dict[str, Any]]) -> str:

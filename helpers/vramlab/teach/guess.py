@@ -33,12 +33,12 @@ class Guess(widgets.VBox):
     def reveal(self, answer: float, source: str = "measured") -> None:
         """`source` says where the answer comes from. For one that is worked out from reports, pass `source_of` them."""
         entry = self._entry
-        line = f"{source.capitalize()}: {entry.spelt(answer)}"
         guessed = entry.spelt(self.slider.value, _said) if self.was_moved else _said("none (the slider was not moved)")
-        print(f"{_said('Your guess')}: {guessed}")
+        label = "Your guess, after the answer was shown" if self.was_moved and not entry.counts else "Your guess"
+        print(f"{_said(label)}: {guessed}")
         print(f"{_said(source.capitalize())}: {entry.spelt(answer, _said)}")
-        if self.was_moved:
-            entry.answer = line
+        if not entry.answer:  # a later run may have other settings, so the record keeps the first answer
+            entry.answer = f"{source.capitalize()}: {entry.spelt(answer)}"
             entry.save()
 
     def __repr__(self) -> str:
@@ -51,7 +51,9 @@ class _Entry:
     def __init__(self, question: str, low: float, high: float, unit: str, step: float) -> None:
         self.question, self.unit = question, unit
         saved = progress.recall("guesses").get(question, {})
-        self.was_moved, self.answer = bool(saved), saved.get("answer", "")
+        self.answer = saved.get("answer", "")
+        self.counts = bool(saved.get("guess"))  # only a guess that was made before the answer was shown
+        self.was_moved = self.counts
         self.slider = widgets.FloatSlider(
             value=saved.get("value", low),
             min=low,
@@ -71,21 +73,24 @@ class _Entry:
 
     def save(self) -> None:
         value, lesson = self.slider.value, _lesson_that_asks(self.question)
-        is_saved = progress.save(
-            "guesses", self.question, lesson=lesson, value=value, guess=self.spelt(value), answer=self.answer
-        )
+        guess = self.spelt(value) if self.counts else ""
+        is_saved = progress.save("guesses", self.question, lesson=lesson, value=value, guess=guess, answer=self.answer)
         self._show_status(is_saved)
 
     def _moved(self, _: object) -> None:
         self.was_moved = True
-        self.save()
+        if not self.answer:
+            self.counts = True
+            self.save()
 
     def _show_status(self, is_saved: bool) -> None:
-        self.slider.disabled = bool(self.answer)
-        if not self.was_moved:
-            status = "Drag the slider to your guess."
-        elif self.answer:
+        self.slider.disabled = bool(self.answer) and self.counts
+        if self.slider.disabled:
             status = "Your guess is final, because you have seen the answer."
+        elif self.answer:
+            status = "The answer has been shown. You can still guess, but it is not recorded."
+        elif not self.was_moved:
+            status = "Drag the slider to your guess."
         else:
             status = "Your guess is saved." if is_saved else "Your guess is kept until the kernel stops."
         self.status.value = f'<span style="opacity:0.75">{_said(status)}</span>'
