@@ -4,6 +4,7 @@ tests/simulator/ runs this folder on simulated cards. For a real one, set VRAMLA
 """
 
 import json
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -126,7 +127,7 @@ def test_watch_reads_the_allocator(tmp_path):
 
 
 def test_watch_names_kernels_from_the_hub(tmp_path, monkeypatch):
-    monkeypatch.setattr(transformers.modeling_utils, "kernelize", lambda *args, **kwargs: None)  # no download
+    monkeypatch.setattr("transformers.integrations.hub_kernels._kernels_kernelize", Mock())  # no download
     model, watch = tiny_model(), Watch(steps=1)
     model.set_use_kernels(True)
     arguments = transformers.TrainingArguments(tmp_path, max_steps=1, save_strategy="no")

@@ -104,7 +104,7 @@ def test_the_lesson_on_speed_runs_on_a_card(tmp_path):
     assert answer["exit_status"] == 0, printed
     assert "Running on a simulated T4" in printed
     assert not re.search(r"Warning|(?m:^W\d{4} )", printed)
-    assert all("compile" in name for name in answer["not_checked"]), answer["not_checked"]
+    assert [name for name in answer["not_checked"] if not name.startswith("triton_")] == []  # from torch.compile
 
 
 @pytest.mark.parametrize("name", [name for name in published_runs() if T4_RUNS in name])
