@@ -141,20 +141,21 @@ def _quantized_product(answer: Any) -> str:
         expect_tensor(torch.autograd.grad(y, x, grad_y)[0], grad_y @ matrix, f"{case}, the gradient", backward)
 
     x, layers = torch.randn(2, 64, requires_grad=True), [_random_matrix(64, 64) for _ in range(3)]
-    (got,), (right,) = (torch.autograd.grad(_through(layers, f, x).sum(), x) for f in (answer.apply, _obvious_product))
+    got = torch.autograd.grad(_through(layers, answer.apply, x).sum(), x)[0]
+    right = torch.autograd.grad(_through(layers, _obvious_product, x).sum(), x)[0]
     shared = "One layer was right. Each needs its own matrix in `backward`, so keep what you save in `ctx`."
     expect_tensor(got, right, "Through three layers, the gradient", {shared: got})
 
-    def forward(product: Callable[..., torch.Tensor], layers: list[Any]) -> torch.Tensor:
+    def loss(product: Callable[..., torch.Tensor], layers: list[Any]) -> torch.Tensor:
         return _through(layers, product, torch.ones(2, 256, requires_grad=True)).sum()
 
     # New matrices for each count, so that nothing is left from the one before.
     first, second = ([_random_matrix(256, 256) for _ in range(32)] for _ in range(2))
     cause = "Something as large as the unpacked matrix is kept for every layer. Unpack it again in `backward`."
-    measured = expect_within(peak_of(lambda: forward(answer.apply, first).backward()), 4 * MiB, cause)
-    outside = kept_outside_torch(lambda: forward(answer.apply, second))
+    measured = expect_within(peak_of(lambda: loss(answer.apply, first).backward()), 4 * MiB, cause)
+    outside = kept_outside_torch(lambda: loss(answer.apply, second))
     expect(outside < MiB, f"The result is right, but it keeps {size(outside)} in arrays or lists. {cause}")
-    obvious = peak_of(lambda: forward(_obvious_product, first).backward())
+    obvious = peak_of(lambda: loss(_obvious_product, first).backward())
     return f"The right result and gradient. {measured} The obvious way takes {size(obvious)}."
 
 

@@ -120,7 +120,7 @@ def _parallel_attention(answer: Callable[..., list[torch.Tensor]]) -> str:
                 f"{case}, an output has shape {tuple(output.shape)}, and should have {tuple(qs[0].shape)}. "
                 "After attention, exchange again, so that each GPU has all the heads of its own tokens.",
             )
-        usual = F.scaled_dot_product_attention(*whole.unbind(), is_causal=True)
+        usual = F.scaled_dot_product_attention(whole[0], whole[1], whole[2], is_causal=True)
         mistakes = {
             "Each GPU looked only at its own tokens. It needs the earlier GPUs' tokens too.": alone,
             "That is your own attention. Build the output from what `attend` returns.": usual,
@@ -128,7 +128,8 @@ def _parallel_attention(answer: Callable[..., list[torch.Tensor]]) -> str:
         joined = torch.cat(list(got), dim=1)
         expect_tensor(joined, right, f"{case}, the output", mistakes)
         expect(joined.requires_grad, "The output is right, but has no gradient. `no_grad` and `detach` cut it off.")
-        (gradient,), (wanted,) = (torch.autograd.grad(output.square().sum(), whole) for output in (joined, right))
+        gradient = torch.autograd.grad(joined.square().sum(), whole)[0]
+        wanted = torch.autograd.grad(right.square().sum(), whole)[0]
         expect_tensor(gradient, wanted, f"{case}, the gradient of the queries, keys and values")
         share = (heads // n, tokens, 8)
         expect(
