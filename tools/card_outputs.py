@@ -1,5 +1,6 @@
 """Compare a cell's outputs on a simulated card and on a CPU. The numbers may differ, but not the conclusions."""
 
+import math
 import re
 from typing import Any
 
@@ -7,7 +8,8 @@ FORMULA_ERROR = 0.05
 # Like the labs, these use the CPU even beside a card: 08 needs three cards, 09 a real one, and 13 is too small for one.
 ON_THE_CPU = ("08", "09", "13")
 
-_NUMBER = re.compile(r"[A-Z]?\d[\d,.]*")  # or the name of a card
+_NUMBER = re.compile(r"\d[\d,]*(?:\.\d+)?")
+_CARD = re.compile(r"\b(?:T4|H100)\b")
 _BADGE = re.compile(r"(?m)^.* \[[\w ]+\]$")  # the verdict on a piece of advice, or on an exercise
 _TRUE_OR_FALSE = re.compile(r"(?m) (True|False)$")  # as in "Same result: True"
 _BESIDE_ITS_FORMULA = re.compile(r"simulated +([\d,.]+) MiB, formula +([\d,.]+) MiB")
@@ -26,10 +28,19 @@ def conclusions(outputs: list[Any]) -> list[str]:
         text = text_of(output)
         if text.startswith("[Figure]"):
             title = text.split(". ")[0]
-            found.append(_NUMBER.sub("N", title))
+            found.append(_NUMBER.sub("N", _CARD.sub("card", title)))
         else:
             found += _BADGE.findall(text) + _TRUE_OR_FALSE.findall(text)
     return found
+
+
+def repeats(first: list[Any], second: list[Any]) -> bool:
+    """Whether a second run shows the same. How torch rounds a block depends on earlier runs, by a few MiB."""
+    texts = ["".join(map(text_of, outputs)) for outputs in (first, second)]
+    if _NUMBER.sub("N", texts[0]) != _NUMBER.sub("N", texts[1]):
+        return False
+    before, after = ([float(number.replace(",", "")) for number in _NUMBER.findall(text)] for text in texts)
+    return all(math.isclose(a, b, rel_tol=0.02, abs_tol=3) for a, b in zip(before, after, strict=True))
 
 
 def faults(notebook: str, on_a_cpu: list[Any], on_the_card: list[Any], is_timed: bool) -> list[str]:

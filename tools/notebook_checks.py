@@ -103,6 +103,10 @@ class SecondRun(Cell):
     first: Cell
     cell: Any
 
+    def compare_outputs(self, test: list[Any], ref: list[Any], skip_compare: Any = None) -> bool:
+        is_the_same = super().compare_outputs(test, ref, skip_compare)
+        return is_the_same or bool(self.config.option.card and card_outputs.repeats(ref, test))
+
     def runtest(self) -> None:
         if self.config.option.quick_twice and self.first.seconds > QUICK_SECONDS:
             pytest.skip("only --twice repeats a slow cell")
