@@ -13,6 +13,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 VERSIONS = ROOT / "tools" / "colab-versions.txt"
 PYTHON = "3.13"
+# On Colab the first cell takes the newest of these. Here they keep our pins, so that a release cannot fail a change
+# that has nothing to do with it. The weekly workflow tries the newest.
+ADDED_BY_THE_CELL = ("bitsandbytes", "peft", "trl")
 
 # Run after the first cell. Replacing one of these on Colab would need a restart.
 _UNTOUCHED = """
@@ -61,7 +64,10 @@ def after_first_cell(cell: str, libraries: Path, wheel: Path, layer: Path) -> Pa
     Path(above, "colab.pth").write_text(f"import site; site.addsitedir({below!r})\n", encoding="utf-8")
     with tempfile.TemporaryDirectory() as content:
         shutil.copy(wheel, content)
-        subprocess.run([python_in(layer), "-c", cell + _UNTOUCHED], cwd=content, check=True)
+        pins = [line for line in (ROOT / "constraints.txt").read_text().split() if line.startswith(ADDED_BY_THE_CELL)]
+        Path(content, "pins.txt").write_text("\n".join(pins), encoding="utf-8")
+        settings = {**os.environ, "PIP_CONSTRAINT": "pins.txt"}
+        subprocess.run([python_in(layer), "-c", cell + _UNTOUCHED], cwd=content, env=settings, check=True)
     return python_in(layer)
 
 

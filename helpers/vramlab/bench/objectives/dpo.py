@@ -60,7 +60,8 @@ class InTrl(_WithReference, TrlTraining):
         self.reference = second_copy(model, setup)
         args = trl.DPOConfig(max_length=setup.seq_len, **arguments)
         trainer = trl.DPOTrainer(model, self.reference, args, **data_for_trl(setup, model.config.vocab_size))
-        if setup.method == "lora":  # handed a model that has adapters already, TRL keeps a frozen copy of them
+        # Handed a model that has adapters already, TRL may keep a frozen copy of them. Ours are new, so they need none.
+        if setup.method == "lora" and "ref" in model.peft_config:
             model.delete_adapter("ref")
         return trainer
 
