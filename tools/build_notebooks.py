@@ -5,6 +5,7 @@ python tools/build_notebooks.py [NAME ...]      `05` is a lesson, `lab05` its la
 
 import base64
 import json
+import math
 import os
 import sys
 import time
@@ -58,6 +59,9 @@ def from_source(source: Path, blank: bool = False) -> Any:
     notebook.nbformat_minor = 5
     for index, cell in enumerate(notebook.cells):
         cell.id = f"cell-{index}"  # so that a rebuild changes only what changed
+        if cell.source.startswith("## Extra"):  # a folded section, in JupyterLab and on Colab
+            cell.metadata.update({"jp-MarkdownHeadingCollapsed": True, "id": cell.id})
+            notebook.metadata.setdefault("colab", {}).setdefault("collapsed_sections", []).append(cell.id)
     return notebook
 
 
@@ -86,6 +90,8 @@ def build(source: Path) -> None:
     ).execute()
     most_gib, held = map(float, notebook.cells[-1].outputs[0].text.split())
     notebook.cells, notebook.metadata = notebook.cells[1:-1], nbformat.from_dict(metadata)
+    if source in LESSONS:  # for tools/minutes.py
+        notebook.metadata.run_seconds = 10 * math.ceil((time.perf_counter() - started) / 10)
     widgets_as_text(notebook)
     for count, cell in enumerate((cell for cell in notebook.cells if cell.cell_type == "code"), start=1):
         cell.execution_count = count

@@ -20,7 +20,7 @@ from .stored import Advice, Guess, advice_in, cells_of, figure_in, guess_in, is_
 
 def page(edition: Edition, name: str) -> str:
     guess, here = guess_in(name), str(page_of(name))
-    cells, is_hiding = list[Any](), False
+    cells, is_hiding, is_folded = list[Any](), False, False
     for at, stored in enumerate(cells_of(name)):
         if stored.cell_type == "markdown":
             text = edition.markdown(name, stored.source)
@@ -29,6 +29,11 @@ def page(edition: Edition, name: str) -> str:
             if is_hiding:  # the text under a measurement gives its answer too, so it is hidden up to the next heading
                 text, ends = re.subn(r"(?m)^##+ ", r"</details>\n\n\g<0>", text, count=1)
                 is_hiding = not ends
+            if is_folded and stored.source.startswith("## "):
+                text, is_folded = f"</details>\n\n{text}", False
+            if stored.metadata.get("jp-MarkdownHeadingCollapsed"):  # the cell holds only its heading
+                text += f'\n\n<details class="extra"><summary>{edition.say("Show this section")}</summary>'
+                is_folded = True
             cells.append(new_markdown_cell(text))
         elif guess and at == guess.asked_in:
             cells.append(new_markdown_cell(_guess(edition, here, guess)))

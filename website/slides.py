@@ -133,7 +133,7 @@ class _Deck:
             if at == guess.answered_in:
                 answer, notes = answer_of(self.edition, guess), self.prose_near(name, at, 1)
                 yield {**shared, "kind": "answer", "guess": guess, "answer": answer, "notes": notes}
-            if only in heading or at == guess.answered_in:
+            if (only in heading and not heading.startswith("## Extra")) or at == guess.answered_in:
                 for figure in filter(None, map(figure_in, cell.get("outputs", []))):
                     image, notes = self.edition.figure(*figure, _PAGE), self.prose_near(name, at, 1)
                     yield {**shared, "kind": "figure", "image": image, "notes": notes}

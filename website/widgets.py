@@ -7,7 +7,7 @@ from typing import Any
 
 from vramlab import Setup, Unsupported
 from vramlab.teach import Symptoms
-from vramlab.teach.fields import CONTROLS, MOST_USED, in_menu, menu_for, shown_value, slider_for
+from vramlab.teach.fields import CONTROLS, MOST_USED, in_menu, kept_by_presets, menu_for, shown_value, slider_for
 
 from .browser import reply_to
 from .browser.controls import setup_in
@@ -39,7 +39,8 @@ def lesson(edition: Edition, page: str) -> str:
     setups = [Setup(**preset) for preset in start["presets"].values()]
     controls = [_control(field, setups) for field in start["fields"]]
     later = ["cards"] if start["kind"] == "Explorer" else []
-    return _render("explorer.html", edition, page, "lesson", state, later, controls=controls, presets=start["presets"])
+    values = {"controls": controls, "presets": start["presets"], "kept": kept_by_presets(setups)}
+    return _render("explorer.html", edition, page, "lesson", state, later, **values)
 
 
 def planner(edition: Edition, page: str) -> str:
@@ -99,5 +100,6 @@ def _render(
         html |= reply_to(f"{module}.{part}", state, edition.language, root_from(page))["html"]
     # Markdown would end the HTML at an empty line, which a block of settings may have.
     html = {part: text.replace("\n", "&#10;") for part, text in html.items()}
-    description = {"module": module, "state": state, "later": later, "presets": values.get("presets")}
+    description = {"module": module, "state": state, "later": later}
+    description |= {name: values.get(name) for name in ("presets", "kept")}
     return edition.render(template, page, widget=description, html=html, **values)

@@ -15,7 +15,7 @@ from .report import PARTS, Report
 from .settings import Setup
 from .trainers.axolotl import axolotl_settings
 from .trainers.trl import trl_settings
-from .units import GiB, MiB, size
+from .units import GiB, MiB, about, size
 
 if TYPE_CHECKING:
     from .bench import dry_run, measure, sweep, this_gpu
@@ -51,6 +51,7 @@ __all__ = [
     "Unsupported",
     "VramLabError",
     "Watch",
+    "about",
     "axolotl_settings",
     "common_gpus",
     "doctor",

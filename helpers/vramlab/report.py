@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from .catalog import model_label
 from .settings import Setup
-from .units import size
+from .units import about, size
 
 PARTS = ("weights", "gradients", "optimizer", "activations", "attention", "logits", "other")
 # A report has these after PARTS, if its objective has them.
@@ -39,6 +39,7 @@ class Report:
     warnings: tuple[str, ...] = ()
     host_bytes: int | None = None
     traffic_bytes: int | None = None
+    pcie_bytes: int | None = None
     reserved_bytes: int | None = None
     process_bytes: int | None = None
     verdict: str | None = None
@@ -146,7 +147,7 @@ def kind_of_run(setup: Setup) -> str:
 def standing(report: Report) -> str:
     """A prediction for a GPU in one sentence."""
     outcome = {"fits": "fits", "tight": "may or may not fit", "oom": "does not fit"}[str(report.verdict)]
-    needs = f"{size(report.peak_bytes)} of tensors, about {size(report.process_bytes or 0)} with overhead"
+    needs = f"{about(report.peak_bytes)} of tensors, about {about(report.process_bytes or 0)} with overhead"
     return f"{model_label(report.setup.model)} {outcome} on {report.device}: {needs}"
 
 

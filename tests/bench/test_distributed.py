@@ -61,6 +61,7 @@ def test_ranks_train_as_one_process_does_and_hold_what_the_formulas_say(config_f
         assert predicted.peak_bytes == pytest.approx(report.peak_bytes, rel=0.05), setup
         assert predicted.traffic_bytes == pytest.approx(report.traffic_bytes, rel=0.05), setup
         assert predicted.host_bytes == (pytest.approx(report.host_bytes, rel=0.05) if setup.offload else None), setup
+        assert predicted.pcie_bytes == (pytest.approx(report.pcie_bytes, rel=0.05) if setup.offload else None), setup
         assert (report.parts["optimizer"] == 0) == bool(setup.offload), setup
     assert ranks_of(psutil.Process()) == []
 

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from vramlab import Report, size
 from vramlab.drawing.caption import caption
-from vramlab.drawing.labels import COLOURS, DARK_PARTS, IN_LEGEND, VERDICTS, in_unit, unit_for
+from vramlab.drawing.labels import COLOURS, DARK_PARTS, IN_LEGEND, VERDICTS, unit_for
 from vramlab.formulas.replay import Replay
 from vramlab.teach.answers import kernel_and_warnings, step_times, times_in_words
 from vramlab.teach.replays import replay_remark, replay_source, replay_title, stretch_to_show, weights_first
+from vramlab.units import in_unit
 
 from .markup import tag
 
@@ -62,11 +63,11 @@ def report_bar(report: Report) -> Figure:
 def pace(report: Report, seconds: float, title: str) -> str:
     """The lower bound and the healthy range of a step's time, against the `seconds` that someone saw."""
     floor, low, high = step_times(report)
-    spans = [Span(0, floor, "hatched"), Span(low, high, "healthy")]
+    spans = [Span(low, high, "healthy"), Span(floor, floor, "border")]
     return (
         f'<figure class="chart">{tag("b", title, "title")}{tag("p", times_in_words(report))}'
         + _strip(spans, 0, 1.04 * max(seconds, high), 1, "s", seconds, f"yours: {seconds:.3g} s")
-        + f'<ul class="keys">{_key("hatched", "below the lower bound")}{_key("healthy", "healthy runs")}</ul>'
+        + f'<ul class="keys">{_key("border", "lower bound")}{_key("healthy", "healthy runs")}</ul>'
         + f"{tag('figcaption', caption([report]))}</figure>"
     )
 
@@ -89,7 +90,7 @@ def segments(one: Replay) -> str:
         spans.append(Span(at, at + one.tried, "failed"))
         keys.append(_key("failed", "failed request"))
     return (
-        f'<figure class="chart">{tag("b", replay_title(one), "title")}{tag("p", replay_remark(one, unit))}'
+        f'<figure class="chart">{tag("b", replay_title(one), "title")}{tag("p", replay_remark(one))}'
         + _strip([*spans, *borders], start, end, unit, unit_name, cap, f"room: {size(cap)}")
         + f'<ul class="keys">{"".join(keys)}</ul>{tag("figcaption", replay_source(one))}</figure>'
     )

@@ -7,7 +7,7 @@ from typing import Any
 from vramlab import VramLabError, estimate
 from vramlab._files import DATA
 from vramlab.formulas.replay import Replay, Request, Trace
-from vramlab.teach.answers import judge_speed, not_possible, on_every_card, precision_and_time
+from vramlab.teach.answers import judge_speed, longest_that_fits, not_possible, on_every_card, precision_and_time
 
 from . import figures
 from .controls import following, setup_in
@@ -39,8 +39,9 @@ def view(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def cards(state: dict[str, Any]) -> dict[str, Any]:
-    """This takes an estimate for each card, so it follows the figure."""
-    return {"html": {"cards": on_every_card(setup_in(state))}}
+    """This takes many estimates, so it follows the figure."""
+    setup = setup_in(state)
+    return {"html": {"cards": longest_that_fits(setup) + on_every_card(setup)}}
 
 
 def stored_replay(start: dict[str, Any], setting: str, room: int) -> Replay:

@@ -57,7 +57,7 @@
   class Widget {
     constructor(element) {
       this.element = element;
-      Object.assign(this, JSON.parse(element.dataset.widget)); // module, state, later; presets or example
+      Object.assign(this, JSON.parse(element.dataset.widget)); // module, state, later; presets and kept, or example
       this.version = 0;
       element.addEventListener("input", ({ target }) => this.moved(target));
       element.addEventListener("submit", (event) => event.preventDefault());
@@ -105,8 +105,10 @@
       const { field, key } = input.dataset;
       if (field && !input.checkValidity()) return; // the style sheet shows what it takes
       const presets = this.element.querySelector("[data-presets]");
-      if (input === presets) this.state.wanted = { ...this.presets[valueOf(input)] };
-      else if (key) this.state[key] = valueOf(input);
+      if (input === presets) {
+        const kept = this.kept.map((name) => [name, this.state.wanted[name]]); // the reader's model and card
+        this.state.wanted = { ...this.presets[valueOf(input)], ...Object.fromEntries(kept) };
+      } else if (key) this.state[key] = valueOf(input);
       else if (field) {
         this.state.wanted[field] = valueOf(input);
         if (presets) presets.value = "null";

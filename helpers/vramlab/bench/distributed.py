@@ -1,7 +1,9 @@
 """The training step on one rank of several: torch's DDP, or DeepSpeed's ZeRO."""
 
-from contextlib import ExitStack, nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import torch.distributed as dist
@@ -65,11 +67,12 @@ def zero_config(setup: Setup, hidden: int, parameters: int) -> dict[str, Any]:
     zero: dict[str, Any] = {
         "stage": int(str(setup.sharding)[-1]),
         "reduce_bucket_size": bucket_size(setup, hidden),
-        "stage3_prefetch_bucket_size": prefetch_size(setup, hidden),
-        "stage3_param_persistence_threshold": 10 * hidden,
-        "stage3_max_live_parameters": max_live_parameters(setup, parameters),
-        "stage3_max_reuse_distance": max_live_parameters(setup, parameters),
     }
+    if setup.sharding == "zero3":
+        zero["stage3_prefetch_bucket_size"] = prefetch_size(setup, hidden)
+        zero["stage3_param_persistence_threshold"] = 10 * hidden
+        zero["stage3_max_live_parameters"] = max_live_parameters(setup, parameters)
+        zero["stage3_max_reuse_distance"] = max_live_parameters(setup, parameters)
     if setup.offload:
         zero["offload_optimizer"] = {"device": "cpu"}
     if setup.offload == "all":
@@ -148,6 +151,28 @@ class ZeroTraining(OnRanks):
             meter.on_host = False
 
         with ExitStack() as hooks:
+            if self.setup.offload and self.device.type == "cpu":
+                hooks.enter_context(_with_a_host_apart(meter))
             hooks.enter_context(self.optimizer.register_step_pre_hook(before_update))
             hooks.enter_context(self.optimizer.register_step_post_hook(after_update))
             return super().metered_step(meter)
+
+
+@contextmanager
+def _with_a_host_apart(meter: Meter) -> Iterator[None]:
+    """On a CPU, DeepSpeed would use the host's buffers where they lie. This makes it fetch them, as a GPU must."""
+    from deepspeed.accelerator import get_accelerator
+
+    torch_to = torch.Tensor.to
+
+    def to(tensor: torch.Tensor, *args: Any, **options: Any) -> torch.Tensor:
+        names_a_device = "device" in options or any(isinstance(arg, torch.device | str) for arg in args)
+        if names_a_device and meter.phase != "optimizer" and meter.is_on_host(tensor):
+            options["copy"] = True
+        return torch_to(tensor, *args, **options)
+
+    def is_on_the_device(tensor: torch.Tensor) -> bool:
+        return not meter.is_on_host(tensor)
+
+    with patch.object(torch.Tensor, "to", to), patch.object(get_accelerator(), "on_accelerator", is_on_the_device):
+        yield

@@ -35,6 +35,11 @@ def device_for(setup: Setup) -> str:
     return "cuda" if setup.gpu is not None and torch.cuda.device_count() >= setup.n_gpus else "cpu"
 
 
+def require_room(setup: Setup) -> None:
+    """Raise `TooBig` if such a step would not fit this machine. For plain code, which nothing else guards."""
+    admit(setup)
+
+
 def admit(setup: Setup) -> Path | None:
     """Refuse what cannot run here, before any download. Returns the folder of the weights, if there is one."""
     here = machine.this_gpu()

@@ -62,6 +62,7 @@ class Meter(TorchDispatchMode):
         self.was_masked = False  # whether that kernel was handed a mask
         self.on_host = False  # set while code runs that offload would run in the host's RAM
         self.exchanged = 0  # bytes handed to other ranks, counting an all-reduce's two rounds
+        self._copies: list[tuple[Block, Block, int]] = []  # from, to, and how many bytes
         self.live_bytes = 0
         self._live: dict[int, tuple[Block, weakref.ref[torch.UntypedStorage]]] = {}
         self.log: list[tuple[str, Block, int]] = []  # phase, block, +1 or -1
@@ -86,6 +87,11 @@ class Meter(TorchDispatchMode):
     def start(self) -> None:
         """The timeline begins here, with whatever is alive."""
         self._start, self.kernel, self.exchanged = len(self.log), None, 0
+        self._copies = []
+
+    def crossed_bytes(self) -> int:
+        """The bytes that were copied between the device and the host since `start`, in both directions."""
+        return sum(n_bytes for source, to, n_bytes in self._copies if (source.part == HOST) != (to.part == HOST))
 
     def timeline(self) -> tuple[list[Moment], int]:
         """The live bytes after each allocation since `start`, and the most that the host held."""
@@ -115,12 +121,20 @@ class Meter(TorchDispatchMode):
             # A view of memory that was there before, or an operation in place, takes nothing new.
             if self._block(tensor) is None and not _shares_memory(tensor, (args, kwargs)):
                 self._track(tensor, self._part(name, tensor, args))
+        if name == "copy_":
+            self._note_copy(args[1], result)
+        elif name == "_to_copy" and args[0].dtype == result.dtype:  # a move, and not a cast
+            self._note_copy(args[0], result)
         if name == "embedding_dense_backward":
             self._embedding_gradient = self._block(result)
         if n_bytes := self.scratch(name, args):
             block = Block(n_bytes, "attention" if "softmax" in name else "other")
             self.log += [(self.phase, block, +1), (self.phase, block, -1)]
         return result
+
+    def _note_copy(self, source: Any, copy: torch.Tensor) -> None:
+        if isinstance(source, torch.Tensor) and (origin := self._block(source)) and (target := self._block(copy)):
+            self._copies.append((origin, target, copy.nbytes))
 
     def _would_add_in_place(self, waiting: Any, new: Any) -> bool:
         """autograd adds a tied table's two gradients in place, but not while a meter is watching."""

@@ -49,6 +49,7 @@ def train_and_report(
         torch.cuda.reset_peak_memory_stats()
     losses = [training.metered_step(meter).item()]
     moments, host_bytes = meter.timeline()
+    pcie_bytes = meter.crossed_bytes()
     timeline, reserved_bytes, process_bytes = thinned(moments), None, None
     if on_cuda:
         allocator_peak = torch.cuda.max_memory_allocated() - allocated_before
@@ -81,6 +82,7 @@ def train_and_report(
         warnings=(*cautions(setup), *surprises(model, setup), *_notes(setup, folder, on_cuda)),
         host_bytes=host_bytes if setup.offload or setup.offload_activations else None,
         traffic_bytes=meter.exchanged * (n - 1) // n if n > 1 else None,
+        pcie_bytes=pcie_bytes or None,
         reserved_bytes=reserved_bytes,
         process_bytes=process_bytes,
         verdict="fits" if on_cuda else None,
@@ -132,9 +134,6 @@ def _notes(setup: Setup, folder: Path | None, on_cuda: bool) -> list[str]:
         f"This machine has fewer than {setup.n_gpus} GPUs, so the ranks ran on the CPU.": setup.gpu and not on_cuda,
         "On the CPU every buffer is in RAM: the bytes are measured, device or host is read from each one's role.": (
             (setup.offload or setup.offload_activations) and not on_cuda
-        ),
-        "One CPU rank uses offloaded weights where they lie; a GPU would hold a copy of those in use.": (
-            setup.offload == "all" and setup.n_gpus == 1 and not on_cuda
         ),
         "On the CPU the 8-bit optimizer uses scratch memory that is not counted here.": (
             setup.optimizer.endswith("8bit") and not on_cuda

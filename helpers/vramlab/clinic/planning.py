@@ -12,7 +12,7 @@ from ..errors import SetupError
 from ..formulas import estimate
 from ..report import Report, standing, time_factor, time_in_words
 from ..settings import Setup, require_setup
-from ..units import size
+from ..units import about, size
 from .levers import (
     DIFFERENT,
     LEVERS,
@@ -116,18 +116,23 @@ def plan(setup: Setup) -> Plan:
         fixes = _fixes(report, ("fits", "tight"))
 
     ways_out = "" if report.verdict == "fits" or fixes else _ways_out(setup, report.verdict == "oom")
-    # Under GRPO only some batch sizes go with the accumulation, and a sequence is longer than its prompt.
+    # Under GRPO only some batch sizes go with the accumulation.
     least_batch = setup.replace(batch_size=setup.grad_accumulation).least_accumulation
     batch_sizes = range(least_batch, LARGEST_BATCH + 1, least_batch)
-    lengths = range((setup.prompt_len or 1) + 1, _LONGEST + 1)
     return Plan(
         report=report,
         largest_batch_size=largest(batch_sizes, lambda n: _fits(setup.replace(batch_size=n))),
-        largest_seq_len=largest(lengths, lambda n: _fits(setup.replace(seq_len=n))),
+        largest_seq_len=longest_sequence(setup),
         fixes=tuple(fixes),
-        summary=f"{standing(report)}, against {size(card.capacity_bytes)} (estimated). {ways_out}".strip(),
+        summary=f"{standing(report)}, against {about(card.capacity_bytes)} (estimated). {ways_out}".strip(),
         ways_out=ways_out,
     )
+
+
+def longest_sequence(setup: Setup) -> int | None:
+    """The most tokens that fit at the setup's batch size. Under GRPO a sequence is longer than its prompt."""
+    lengths = range((setup.prompt_len or 1) + 1, _LONGEST + 1)
+    return largest(lengths, lambda n: _fits(setup.replace(seq_len=n)))
 
 
 def _fits(setup: Setup) -> bool:

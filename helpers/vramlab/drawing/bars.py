@@ -9,7 +9,7 @@ from matplotlib.patches import Patch
 from ..catalog import model_label
 from ..errors import SetupError
 from ..report import Report
-from ..units import GiB, size
+from ..units import GiB, about, size
 from .caption import caption
 from .labels import COLOURS, DARK_PARTS, IN_LEGEND, row_label, row_remark, unit_for
 from .style import BAR, HATCHED, INK, TEXT_SIZE, Picture, axes_for_rows, finish, legend_above, limit_line
@@ -58,15 +58,15 @@ def bars(
         for report, total, process in zip(reports.values(), totals, processes, strict=True)
     ]
     axes = axes_for_rows(title, source, list(zip(reports, remarks, strict=True)), above=0.2 * bool(limit))
-    axes.set_xlim(0, 1.02 * longest / unit)
+    axes.set_xlim(0, 1.04 * longest / unit)
     axes.set_xlabel(f"Memory {'held between steps' if between_steps else 'at the peak'}, per device ({unit_name})")
-    legend: list[Any] = _stack(axes, rows, unit, longest, limit)
+    legend: list[Any] = stack(axes, rows, unit, longest, limit)
     if card:
         overheads = [(end - total) / unit for end, total in zip(ends, totals, strict=True)]
         axes.barh(range(len(rows)), overheads, BAR, left=[total / unit for total in totals], **HATCHED)
         legend.append(Patch(label="overhead", **HATCHED))
     if limit:
-        limit_line(axes, limit / unit, f"{card or 'Budget'}: {size(limit)}")
+        limit_line(axes, limit / unit, f"{card or 'Budget'}: {about(limit)}")
     if formula:
         marked = [(formula[label] / unit, row + BAR / 2) for row, label in enumerate(reports) if label in formula]
         style: dict[str, Any] = {"color": INK, "markeredgecolor": "white", "markersize": 9, "label": "formula"}
@@ -78,12 +78,12 @@ def bars(
 
 def proportions(reports: Mapping[str, Report], title: str) -> Picture:
     """Each report's peak as shares, so that a small model can be compared with a large one."""
-    remarks = {label: f"peak {size(report.peak_bytes)}" for label, report in reports.items()}
+    remarks = {label: f"peak {about(report.peak_bytes)}" for label, report in reports.items()}
     shares = [{part: 100 * n / report.peak_bytes for part, n in report.parts.items()} for report in reports.values()]
     source = caption(reports.values())
     axes = axes_for_rows(title, source, list(remarks.items()))
     axes.set(xlabel="Share of the peak (%)", xlim=(0, 100))
-    legend_above(axes, _stack(axes, shares, unit=1, longest=100, limit=0))
+    legend_above(axes, stack(axes, shares, unit=1, longest=100, limit=0))
     described = (
         f"{label}: {', '.join(f'{part} {share:.0f}%' for part, share in row.items() if share >= 1)}"
         for label, row in zip(reports, shares, strict=True)
@@ -91,7 +91,7 @@ def proportions(reports: Mapping[str, Report], title: str) -> Picture:
     return finish(axes, f"{title}. Stacked bars. {'; '.join(described)}. {source}")
 
 
-def _stack(axes: Axes, rows: Sequence[Mapping[str, float]], unit: int, longest: float, limit: float) -> list[Patch]:
+def stack(axes: Axes, rows: Sequence[Mapping[str, float]], unit: int, longest: float, limit: float) -> list[Patch]:
     """Draws the parts, with a number on each that is wide enough. Returns the legend's entries."""
     starts, legend = [0.0] * len(rows), []
     for part in COLOURS:

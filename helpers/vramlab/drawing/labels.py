@@ -2,7 +2,7 @@
 
 from ..report import Report, kind_of_run
 from ..settings import Setup
-from ..units import GiB, MiB, size
+from ..units import GiB, MiB, about, in_unit
 
 # Okabe and Ito's palette, which survives colour blindness. Blues for the model, warm colours for the batch.
 COLOURS = {
@@ -28,11 +28,6 @@ def unit_for(n_bytes: float) -> tuple[int, str]:
     return (GiB, "GiB") if n_bytes >= 4 * GiB else (MiB, "MiB")
 
 
-def in_unit(n_bytes: float, unit: int) -> str:
-    """Within one figure all sizes use one unit, so that they can be compared."""
-    return f"{n_bytes / GiB:,.2f} GiB" if unit == GiB else f"{n_bytes / MiB:,.0f} MiB"
-
-
 def row_label(setup: Setup) -> str:
     return f"{kind_of_run(setup)}, {setup.quantization or setup.dtype}, {setup.sequences} × {setup.seq_len:,} tokens"
 
@@ -43,4 +38,4 @@ def row_remark(report: Report, tensors: int, process: int | None, unit: int) -> 
         words += f", {in_unit(process, unit)} with overhead"
     if process or report.verdict == "oom":
         words += f": {VERDICTS[str(report.verdict)]}"
-    return f"{words}, + {size(report.host_bytes)} on host" if report.host_bytes else words
+    return f"{words}, + {about(report.host_bytes)} on host" if report.host_bytes else words

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import offset_copy
 
-INK, FAINT = "#222222", "#666666"
+INK, FAINT, OVER_THE_LIMIT = "#222222", "#666666", "#FBE9E7"
 HATCHED: dict[str, Any] = {"facecolor": "white", "edgecolor": "#888888", "hatch": "////", "linewidth": 0.5}  # no tensor
 # A narrow figure keeps its text readable when a small window scales it down.
 WIDTH = 6.4  # inches
@@ -73,7 +73,7 @@ def axes_for_rows(title: str, source: str, rows: Sequence[tuple[str, str]], abov
     row_height = 0.76 if is_crowded else 0.56
     axes = new_axes(title, source, row_height * len(rows) + 0.06, left=0.2, right=0.25, above=above)
     look: dict[str, Any] = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points", "parse_math": False}
-    look |= {"size": TEXT_SIZE, "va": "bottom", "bbox": {"color": "white", "pad": 1.5}}
+    look |= {"size": TEXT_SIZE, "va": "bottom"}
     for row, (label, (_, remark)) in enumerate(zip(labels, rows, strict=True)):
         axes.annotate(label, (0, row - BAR / 2), (0, 16 if is_crowded else 3), weight="bold", color=INK, **look)
         axes.annotate(
@@ -84,11 +84,18 @@ def axes_for_rows(title: str, source: str, rows: Sequence[tuple[str, str]], abov
     return axes
 
 
+def line_across_rows(axes: Axes, at: float, **look: Any) -> None:
+    """A vertical line on `axes_for_rows`. It crosses each bar, and leaves out the labels between them."""
+    rows = np.arange(round(axes.get_ylim()[0]) + 1)
+    axes.vlines([at] * len(rows), rows - BAR / 2 - 0.02, rows + BAR / 2 + 0.04, color=INK, linewidth=2, **look)
+
+
 def limit_line(axes: Axes, at: float, label: str) -> None:
-    """A dashed vertical line, with its label above the axes. Set the horizontal range first."""
+    """Shades all that is over the limit, and names it above the axes. Set the horizontal range first."""
     low, high = axes.get_xlim()
     side = "right" if at > low + 0.8 * (high - low) else "left" if at < low + 0.2 * (high - low) else "center"
-    axes.axvline(at, color=INK, linestyle="--", linewidth=1.3, zorder=1.5)
+    axes.axvspan(at, high, color=OVER_THE_LIMIT, linewidth=0, zorder=0)
+    line_across_rows(axes, at)
     look: dict[str, Any] = {"va": "bottom", "size": TEXT_SIZE, "color": INK, "parse_math": False}
     axes.text(at, 1.01, label, transform=axes.get_xaxis_transform(), ha=side, **look)
 

@@ -47,6 +47,7 @@ def estimate(setup: Setup) -> Report:
         report,
         host_bytes=placed.host_bytes,
         traffic_bytes=placed.traffic_bytes,
+        pcie_bytes=placed.pcie_bytes or None,
         step_seconds=step,
         floor_seconds=floor,
     )

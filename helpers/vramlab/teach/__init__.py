@@ -9,16 +9,17 @@ with needs_the_course("vramlab.teach"):
     from ..machine.kernel import look_after as _look_after
     from ..simulator import source_on
     from .advice import advice
+    from .curves import curves
     from .diagrams import diagram
     from .explorer import Explorer
-    from .figures import curves, timelines
     from .guess import Guess
     from .labs import check, summary
-    from .lesson import finish_lesson, show_device, source_of
+    from .lesson import checked, finish_lesson, show_device, sorted_numbers, source_of
     from .paste_box import PasteBox
     from .plain import compile_options, peak_of, quiet_libraries, saved_for_backward
     from .planner import Planner
     from .symptoms import Symptoms
+    from .timelines import timelines
 
 __all__ = [
     "Explorer",
@@ -29,6 +30,7 @@ __all__ = [
     "advice",
     "bars",
     "check",
+    "checked",
     "compile_options",
     "curves",
     "diagram",
@@ -38,6 +40,7 @@ __all__ = [
     "quiet_libraries",
     "saved_for_backward",
     "show_device",
+    "sorted_numbers",
     "source_of",
     "source_on",
     "summary",

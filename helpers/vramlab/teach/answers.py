@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 
 from ..catalog import common_gpus
+from ..clinic.planning import longest_sequence
 from ..drawing.labels import VERDICTS
 from ..errors import SetupError, Unsupported, VramLabError
 from ..formulas import estimate, model_flops
@@ -12,7 +13,7 @@ from ..formulas.cautions import HUB_KERNELS
 from ..report import Report
 from ..settings import Setup
 from ..trainers import TRAINERS
-from ..units import size
+from ..units import about
 from .fields import card_with_size
 
 WIDEST = "720px"
@@ -41,7 +42,9 @@ def precision_and_time(report: Report) -> str:
     elif setup.method != "lora":
         lines.append(paragraph(f"It trains in pure {setup.trained_dtype}, which loses small updates.", "Precision:"))
     if report.traffic_bytes:
-        lines.append(paragraph(f"Each GPU sends {size(report.traffic_bytes)} per step (estimated).", "Traffic:"))
+        lines.append(paragraph(f"Each GPU sends {about(report.traffic_bytes)} per step (estimated).", "Traffic:"))
+    if report.pcie_bytes:
+        lines.append(paragraph(f"{about(report.pcie_bytes)} cross to the host and back per step (estimated).", "PCIe:"))
     if usual := report.step_seconds_range:
         speed = f"{usual[0]:.2f} to {usual[1]:.2f} s per step, about {report.tokens_per_second:,.0f} tokens per second"
         lines.append(paragraph(f"{speed}{' over all GPUs' if setup.n_gpus > 1 else ''} (estimated).", "Time:"))
@@ -57,6 +60,12 @@ def cards_by_verdict(setup: Setup) -> dict[str, list[str]]:
         except SetupError:  # the card is too old for FlashAttention-2
             cards["cannot run"].append(name)
     return {verdict: names for verdict, names in cards.items() if names}
+
+
+def longest_that_fits(setup: Setup) -> str:
+    tokens = longest_sequence(setup)
+    words = f"{tokens:,} tokens (estimated)." if tokens else "None, with these settings."
+    return paragraph(words, "Longest sequence that fits:")
 
 
 def on_every_card(setup: Setup) -> str:

@@ -45,9 +45,9 @@ class Controls(dict[str, Any]):
     def setup(self) -> Setup:
         return nearest_valid(self._wanted)[0]
 
-    def show(self, setup: Setup) -> None:
+    def show(self, setup: Setup, **changes: Any) -> None:
         """Move the widgets to this setup, which also supplies the fields that have no widget."""
-        self._wanted = dict(vars(setup))
+        self._wanted = vars(setup) | changes
         self._follow()
 
     def _moved(self, field: str) -> None:

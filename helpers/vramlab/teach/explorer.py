@@ -10,8 +10,9 @@ from ..errors import VramLabError
 from ..formulas import estimate
 from ..report import Report, standing
 from ..settings import Setup
-from .answers import kernel_and_warnings, not_possible, on_every_card, precision_and_time
+from .answers import kernel_and_warnings, longest_that_fits, not_possible, on_every_card, precision_and_time
 from .controls import Controls
+from .fields import kept_by_presets
 from .layout import grid
 
 _OWN = "(your own settings)"
@@ -41,7 +42,8 @@ class Explorer(widgets.VBox):
 
     def _preset_chosen(self, _: object) -> None:
         if self.preset_menu.value in self.presets:
-            self.controls.show(self.presets[self.preset_menu.value])
+            kept = {field: getattr(self.setup, field) for field in kept_by_presets(self.presets.values())}
+            self.controls.show(self.presets[self.preset_menu.value], **kept)
             self._redraw()
 
     def _control_moved(self) -> None:
@@ -56,4 +58,6 @@ class Explorer(widgets.VBox):
 
     def _answer(self, report: Report) -> str:
         picture = bars({row_label(report.setup): report}, standing(report), note=kernel_and_warnings(report))
-        return picture.as_html() + precision_and_time(report) + on_every_card(report.setup)
+        return (
+            picture.as_html() + precision_and_time(report) + longest_that_fits(self.setup) + on_every_card(report.setup)
+        )

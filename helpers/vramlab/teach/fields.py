@@ -1,6 +1,6 @@
 """What the widgets call each field of a `Setup` and its values, and how one field follows the others."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import combinations
 from typing import Any
 
@@ -119,6 +119,11 @@ def shown_value(setup: Setup, field: str) -> Any:
     return hub_id(setup.model) if field == "model" else getattr(setup, field)
 
 
+def kept_by_presets(presets: Collection[Setup]) -> list[str]:
+    """Choosing a preset keeps the learner's model and card, unless the presets compare models or cards."""
+    return [field for field in ("model", "gpu") if len({shown_value(preset, field) for preset in presets}) == 1]
+
+
 def slider_for(field: str, needed: list[int]) -> tuple[list[int], int]:
     """The values that a slider stops at, and the least that can be typed beside it."""
     return sorted({*CONTROLS[field][1], *needed}), 2 if field == "seq_len" else 1
@@ -145,11 +150,21 @@ def card_with_size(name: str) -> str:
 
 
 def why_not_in_use(field: str, value: Any) -> str:
+    if field == "grad_accumulation":
+        return "The accumulation was raised. GRPO needs all the completions of a prompt in one update."
     return f"“{in_words({field: value})}” is not in use. It needs {NEEDS[field]}."
 
 
 def nearest_valid(wanted: Mapping[str, Any]) -> tuple[Setup, list[str]]:
-    """The setup with as few fields as possible set back to their defaults, and the names of those fields."""
+    """The valid setup with the fewest changes, and the names of the fields that had to change."""
+    setup, changed = _without_clashes(wanted)
+    if missing := -setup.grad_accumulation % setup.least_accumulation:
+        return setup.replace(grad_accumulation=setup.grad_accumulation + missing), [*changed, "grad_accumulation"]
+    return setup, changed
+
+
+def _without_clashes(wanted: Mapping[str, Any]) -> tuple[Setup, list[str]]:
+    """Sets as few fields as possible back to their defaults."""
     in_use = [field for field in NEEDS if wanted[field] != _DEFAULTS[field]]
     for count in range(len(in_use)):
         for dropped in combinations(in_use, count):

@@ -1,5 +1,7 @@
 """What a lesson says about its own run: the device, the source of a number, and that it is finished."""
 
+from collections.abc import Iterable
+
 from ..catalog import Gpu
 from ..errors import SetupError
 from ..machine import progress
@@ -25,6 +27,19 @@ def source_of(*reports: Report) -> str:
     Never type that label. Where a run does not fit this machine, `sweep` gives an estimate in its place.
     """
     return " and ".join(dict.fromkeys(report.source for report in reports))
+
+
+def checked(title: str, is_true: bool) -> str:
+    """A figure's title, if its data bear it out. A learner may have changed the numbers that it was written for."""
+    return title if is_true else f"With your settings, this does not hold: “{title}”"
+
+
+def sorted_numbers(*given: int | Iterable[int]) -> list[int]:
+    """All the numbers, each once. An argument may be one number, as `(8192)` is, or several."""
+    numbers: set[int] = set()
+    for one in given:
+        numbers.update(one if isinstance(one, Iterable) else [one])
+    return sorted(numbers)
 
 
 def finish_lesson(number: str) -> None:

@@ -3,9 +3,8 @@
 import math
 from typing import Any
 
-from ..drawing.labels import in_unit
 from ..formulas.replay import Layout, Replay, Trace
-from ..units import GiB
+from ..units import GiB, size
 
 ALLOCATOR_SETTINGS: dict[str, dict[str, Any]] = {
     "default": {},
@@ -39,9 +38,9 @@ def replay_source(one: Replay) -> str:
     return f"Source: a model of PyTorch's allocator, replaying requests ({one.trace.source}, {one.trace.device})."
 
 
-def replay_remark(one: Replay, unit: int) -> str:
-    words = f"allocated {in_unit(one.allocated, unit)}, holes {in_unit(sum(one.holes), unit)}"
-    return f"{words}, failed on {in_unit(one.tried, unit)}" if one.tried else words
+def replay_remark(one: Replay) -> str:
+    words = f"allocated {size(one.allocated)}, holes {size(sum(one.holes))}"
+    return f"{words}, failed on {size(one.tried)}" if one.tried else words
 
 
 def weights_first(layout: Layout) -> Layout:

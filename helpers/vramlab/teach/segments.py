@@ -30,7 +30,7 @@ def segments(replays: Mapping[str, Replay], title: str) -> Picture:
     start, end, cap = stretch_to_show(list(replays.values()))
     source = replay_source(first)
     unit, unit_name = unit_for(end)
-    remarks = {label: replay_remark(one, unit) for label, one in replays.items()}
+    remarks = {label: replay_remark(one) for label, one in replays.items()}
     axes = axes_for_rows(title, source, list(remarks.items()), above=0.2 * bool(cap))
     shown = set()
     for row, (one, layout) in enumerate(zip(replays.values(), strips.values(), strict=True)):

@@ -8,7 +8,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from ..drawing.caption import caption
-from ..drawing.style import BAR, HATCHED, INK, Picture, axes_for_rows, finish, legend_above
+from ..drawing.style import BAR, FAINT, INK, Picture, axes_for_rows, finish, legend_above, line_across_rows
 from ..report import Report
 from ..settings import Setup
 from .answers import judge_speed, mfu, step_times, times_in_words
@@ -17,8 +17,8 @@ from .layout import paragraph
 
 __all__ = ["SpeedCheck", "mfu", "pace"]
 
-_USUAL: dict[str, Any] = {"facecolor": "#CFCFCF", "label": "healthy runs"}
-_IMPOSSIBLE: dict[str, Any] = {**HATCHED, "hatch": "xxxx", "label": "below the lower bound"}
+_USUAL: dict[str, Any] = {"facecolor": "#B5B5B5", "label": "healthy runs"}
+_BOUND: dict[str, Any] = {"marker": ">", "color": FAINT, "linestyle": "none", "label": "lower bound"}
 _FIELDS = ["method", "dtype", "autocast", "quantization", "batch_size", "seq_len", "grad_accumulation", "checkpointing"]
 
 
@@ -28,14 +28,14 @@ def pace(reports: Mapping[str, Report], seconds: float, title: str, seen_by: str
     remarks = {label: times_in_words(report) for label, report in reports.items()}
     axes = axes_for_rows(title, caption(reports.values()), list(remarks.items()))
     for row, (floor, low, high) in enumerate(times.values()):
-        axes.barh(row, floor, BAR, **_IMPOSSIBLE)
+        axes.plot(floor, row, **_BOUND)
         axes.barh(row, high - low, BAR, left=low, **_USUAL)
-    axes.axvline(seconds, color=INK, linewidth=2)
+    line_across_rows(axes, seconds)
     longest = max(seconds, *(high for _, _, high in times.values()))
     axes.set(xlabel="Seconds per step", xlim=(0, 1.04 * longest))
     described = [f"{label}: {remark}" for label, remark in remarks.items()]
-    seen = Line2D([], [], color=INK, linewidth=2, label=f"{seen_by}: {seconds:.3g} s")
-    legend_above(axes, [Patch(**_IMPOSSIBLE), Patch(**_USUAL), seen])
+    seen = Line2D([], [], color=INK, marker="|", ms=12, mew=2, ls="none", label=f"{seen_by}: {seconds:.3g} s")
+    legend_above(axes, [Line2D([], [], **_BOUND), Patch(**_USUAL), seen])
     return finish(axes, f"{title}. {'; '.join(described)}; {seen.get_label()}. {caption(reports.values())}")
 
 

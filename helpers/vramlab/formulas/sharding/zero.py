@@ -113,7 +113,7 @@ def _zero_1_or_2_rank(setup: Setup, shape: Shape, weights: Weights, walk: Walk, 
         exchanged=(2 * reductions + 1) * trained.n_bytes,  # all-reduce the gradients, then gather the new weights
         host=state + fp32_gradients + new_weights + accumulated + largest + _update_scratch(setup, share),
         state=state,
-        to_and_from_host=fp32_gradients + new_weights + 2 * accumulated * (reductions - 1),
+        to_and_from_host=fp32_gradients + new_weights + accumulated * (2 * reductions - 1),
     )
 
 
@@ -129,35 +129,42 @@ def zero_3(setup: Setup, shape: Shape, weights: Weights, walk: Walk) -> Placed:
 
     gathering = _Gathering(setup, shape, weights)
     head = _head_gradient(trained) if setup.offload else 0
+    fetched_and_in_fp64 = width + 8  # offload fetches a gradient's shard back from the host, to take its norm
     for moment, depth in zip(walk.moments, walk.depths, strict=True):
         timeline.add(moment, standing, gathering.at(moment.phase, depth))
         if head and _is_just_past_the_head(shape, moment, depth):
-            timeline.add(moment, head, gathering.just_past_the_head(depth) + 8 * head // width // n)
+            timeline.add(moment, head, gathering.just_past_the_head(depth) + fetched_and_in_fp64 * head // width // n)
 
     # A gradient waits until the next one arrives. Offload then takes the norm of its shard, in fp64.
     for waiting, new in pairwise(walk.arrivals):
         shard = waiting.n_bytes // n
-        timeline.add(new.moment, waiting.n_bytes, gathering.at("backward", new.depth) + 8 * shard // width)
+        timeline.add(
+            new.moment, waiting.n_bytes, gathering.at("backward", new.depth) + fetched_and_in_fp64 * shard // width
+        )
 
-    norm_in_fp64, group = 8 * ceil(trained.largest.numel / n), min(share, SUB_GROUP)
+    largest_shard, group = ceil(trained.largest.numel / n), min(share, SUB_GROUP)
     if setup.offload:
         gathered_table = gathering.table if n > 1 and setup.method == "full" else 0
-        timeline.note("backward", trained.largest.n_bytes, gathered_table + norm_in_fp64)
+        timeline.note("backward", trained.largest.n_bytes, gathered_table + fetched_and_in_fp64 * largest_shard)
+        if setup.gpu and setup.dtype == "fp16" and not offloaded:
+            # `_copy_pinned_master_to_device` casts the new weights on the GPU. Only bf16 is cast on the host.
+            timeline.note("optimizer", 0, 4 * group)
     else:
         # The update joins one sub-group's gradients in a flat tensor, and casts that to fp32.
         flat, in_fp32 = group * width, 4 * group
-        timeline.note("optimizer", standing, norm_in_fp64)
+        timeline.note("optimizer", standing, 8 * largest_shard)  # the norm is taken in fp64
         timeline.note("optimizer", standing + (in_fp32 if width != 4 else 0), flat)
         timeline.note("optimizer", standing + in_fp32, _update_scratch(setup, group))
 
     again = gathering.again_in_backward()
     fetched = offloaded + again // n if offloaded else 0
-    fp32_gradients, new_weights = 4 * share, share * width
+    fp32_gradients, new_weights = 4 * share, 0 if offloaded else share * width
+    there_and_back = 2 * book.gradients  # the host keeps the sum over the micro-batches, and the GPU adds to it
     return timeline.done(
         exchanged=setup.grad_accumulation * (weights.n_bytes + again + trained.n_bytes),
         host=state + fp32_gradients + book.gradients + offloaded + _update_scratch(setup, group),
         state=state,
-        to_and_from_host=setup.grad_accumulation * (book.gradients + fetched) + fp32_gradients + new_weights,
+        to_and_from_host=setup.grad_accumulation * (there_and_back + fetched) + fp32_gradients + new_weights,
         standing_gradients=standing,
     )
 
@@ -187,7 +194,7 @@ class _Gathering:
         # Each module is gathered for its own use. Checkpointing holds a layer's modules together.
         self.in_use = self.layer if setup.checkpointing else max(one.n_bytes for one in last_layer.weights)
         self.prefetched = prefetch_size(setup, shape.hidden) * width
-        self.is_needed = setup.n_gpus > 1 or bool(setup.offload == "all" and setup.gpu)  # one rank's shard is whole
+        self.is_needed = setup.n_gpus > 1 or setup.offload == "all"  # one rank's shard is whole
 
         self.reaches_embedding = setup.checkpointing or bool(weights.trained.embedding.weights)
         self.reached = shape.layers if self.reaches_embedding else setup.trained_layers(shape.layers)  # by backward

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ...drawing.style import Picture
 from ...errors import SetupError, did_you_mean
-from . import attention, experts, long_context, numbers, objectives, ranks, space, training, wiring
+from . import attention, experts, long_context, numbers, objectives, offload, ranks, space, training, wiring
 
 DIAGRAMS: dict[str, Callable[[], Picture]] = {
     "step": training.step,
@@ -18,6 +18,7 @@ DIAGRAMS: dict[str, Callable[[], Picture]] = {
     "offloading": long_context.offloading,
     "shifted groups": long_context.shifted_groups,
     "zero": ranks.zero,
+    "host": offload.host,
     "parallel": ranks.parallel,
     "packing": space.packing,
     "segments": space.segments,

@@ -15,13 +15,15 @@ _SHARDED = {
 
 
 def zero() -> Picture:
-    source = "Source: a diagram; widths in proportion, for mixed precision and AdamW."
-    page = Canvas("Each ZeRO stage divides one more component among the GPUs", 3.45, source)
-    left, width, pitch, high, column = 0.8, 1.38, 1.5, 0.38, 5.78
+    source = "Source: a diagram of the algorithm, for 16-bit weights and AdamW with master weights."
+    title = "Each ZeRO stage divides one more component among the GPUs. Only stage 3 has to send more than DDP"
+    page = Canvas(title, 3.45, source)
+    left, width, pitch, high, column, last_column = 0.8, 1.1, 1.2, 0.38, 4.9, 5.85
     byte, told = width / sum(_BYTES.values()), []
     for rank in range(_RANKS):
         page.label(left + rank * pitch + width / 2, 0.36, f"GPU {rank}", bold=True)
     page.label(column, 0.44, "Bytes per\nparameter\non each GPU", va="bottom")
+    page.label(last_column, 0.44, "Sent per step,\nin copies of\nthe model", va="bottom")
     for index, (stage, sharded) in enumerate(_SHARDED.items()):
         y = 0.54 + 0.54 * index
         page.label(LEFT, y + high / 2, stage, "left", bold=True)
@@ -39,6 +41,7 @@ def zero() -> Picture:
         whole = sum(_BYTES.values()) - divided
         formula = " + ".join(([f"{whole}"] if whole else []) + ([f"{divided}/n"] if divided else []))
         page.label(column, y + high / 2, formula + (f"\n= {round(whole + divided / _RANKS, 1):g}" if divided else ""))
+        page.label(last_column, y + high / 2, "3" if "weights" in sharded else "2")
         told.append(f"{formula} with {stage}")
     page.note(column, 2.72, f"n = {_RANKS} GPUs")
     for x, (part, n_bytes) in zip((LEFT, 1.85, 3.7), _BYTES.items(), strict=True):
@@ -47,7 +50,8 @@ def zero() -> Picture:
     return page.picture(
         f"With DDP, each of {_RANKS} GPUs holds all the weights, gradients and optimizer state. ZeRO-1 divides the "
         "optimizer state among the GPUs, ZeRO-2 also the gradients, and ZeRO-3 also the weights. With n GPUs, the "
-        f"bytes per parameter on each GPU are {', '.join(told)}."
+        f"bytes per parameter on each GPU are {', '.join(told)}. A GPU sends about 2 copies of the model in a step, "
+        "and 3 with ZeRO-3."
     )
 
 
@@ -56,7 +60,7 @@ _LEFT, _WIDTH, _PITCH, _HIGH, _DOWN = 1.35, 1.47, 1.74, 0.23, 0.37  # of the col
 
 def parallel() -> Picture:
     source = "Source: a diagram of one MLP, simplified and not to scale."
-    title = "FSDP and tensor parallelism both divide the weights, but only tensor parallelism divides activations"
+    title = "FSDP and tensor parallelism both divide the weights. Tensor parallelism also divides the wide activations"
     page = Canvas(title, 5.68, source)
     page.label(LEFT, 0.08, "FSDP or ZeRO-3: different samples, and the whole matrix is gathered", "left", bold=True)
     _mlp(page, 0.5, gathers=True)

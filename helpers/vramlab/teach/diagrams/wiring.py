@@ -12,12 +12,12 @@ _SOURCE = f"Source: a diagram; shapes from {_MODEL}'s config."
 SAVED: list[tuple[str, list[tuple[str, str]]]] = [
     ("norm", [("input", "hidden")]),
     ("q, k, v projections", [("input", "hidden")]),
-    ("attention (SDPA)", [("queries", "hidden"), ("keys", "narrow"), ("values", "narrow"), ("output", "hidden")]),
+    ("attention", [("queries", "hidden"), ("keys", "narrow"), ("values", "narrow"), ("output", "hidden")]),
     ("o projection", []),
     ("add", []),
     ("norm", [("input", "hidden")]),
     ("gate, up projections", [("input", "hidden")]),
-    ("SiLU and product:\nSiLU(gate) × up", [("gate", "MLP"), ("SiLU(gate)", "MLP"), ("up", "MLP")]),
+    ("activation function f,\nthen f(gate) × up", [("gate", "MLP"), ("f(gate)", "MLP"), ("up", "MLP")]),
     ("down projection", [("input (the product)", "MLP")]),
     ("add", []),
 ]
@@ -62,7 +62,7 @@ def layer() -> Picture:
     page.note(LEFT, 5.8, "LoRA on all linear layers, in fp32. A few very small tensors are not drawn.", "left")
     return page.picture(
         "A layer runs a norm, the q, k and v projections, attention, the o projection and an addition; then a norm, "
-        "the gate and up projections, SiLU and a product, the down projection and an addition. With LoRA on all "
+        "the gate and up projections, an activation function and a product, the down projection and an addition. With LoRA on all "
         f"linear layers, in fp32 with SDPA, it saves at hidden width ({shape.hidden}) the input and output of both "
         f"norms, the queries and the attention output, and at MLP width ({shape.intermediate:,}) the gate, its SiLU, "
         f"up and their product. It also saves the narrow keys and values ({widths['narrow']} each)."
