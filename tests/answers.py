@@ -6,7 +6,7 @@ tools/notebook_checks.py runs `check` in the lesson's own kernel, so `lesson` ho
 from itertools import count, pairwise
 from types import SimpleNamespace
 
-from vramlab import GiB, VramLabError, estimate, model_names, model_shape
+from vramlab import GiB, VramLabError, estimate, model_names, model_shape, plan
 from vramlab.catalog import model_label
 from vramlab.formulas.replay import replay
 from vramlab.teach.answers import cards_by_verdict
@@ -97,14 +97,13 @@ def lesson_05(lesson):
 
 
 def lesson_06(lesson):
-    long = last(lesson.presets).replace(seq_len=8192)
+    long = lesson.presets["SDPA"].replace(batch_size=1, checkpointing=True, seq_len=8192)
     gaps = [run(long, seq_len=n, attention="eager").peak_bytes / run(long, seq_len=n).peak_bytes for n in (3072, 6144)]
     assert gaps[0] < 1.02 < 1.1 < gaps[1]
     yield f"takes {peak(long, attention='eager')} and SDPA {peak(long)}"
     plain = long.replace(seq_len=4096, checkpointing=False)
     yield f"from {peak(plain)} to {peak(plain, padded=True)}"
     yield f"stays at {peak(plain, padded=True, attention='flash_attention_2')}"
-    yield f"math kernel takes {peak(plain, attention='sdpa_math')}"
 
 
 def lesson_07(lesson):
@@ -118,13 +117,11 @@ def lesson_07(lesson):
 
 
 def lesson_08(lesson):
-    llama = last(lesson.presets).replace(model="Llama-3-8B")
-    offloaded = run(llama, n_gpus=1, offload="optimizer")
-    assert [run(llama, n_gpus=n).verdict for n in (1, 2)] == ["oom", "fits"] and offloaded.verdict == "fits"
-    yield f"with {peak(llama, n_gpus=2)} on each"
-    yield f"needs {gib(offloaded.host_bytes)} of RAM"
-    on_four = [peak(llama, n_gpus=4, sharding=sharding) for sharding in ("zero3", "fsdp", "tp")]
-    yield "ZeRO-3 takes {}, FSDP {} and tensor parallelism {}.".format(*on_four)
+    one, eight = (run(lesson.presets["ZeRO-2, optimizer offloaded"], batch_size=n) for n in (1, 8))
+    assert one.pcie_bytes == eight.pcie_bytes
+    yield f"The same {gib(eight.pcie_bytes)} cross"
+    yield f"from {one.tokens_per_second:,.0f} to {eight.tokens_per_second:,.0f} tokens per second"
+    yield f"needs {next(n for n in count(1) if run(lesson.presets['ZeRO-2'], n_gpus=n).verdict == 'fits')} cards"
 
 
 def lesson_10(lesson):
@@ -140,9 +137,7 @@ def lesson_11(lesson):
         for name, setting in ALLOCATOR_SETTINGS.items()
     }
     best = [name for name in least if least[name] == min(least.values())]
-    yield f"below the {lesson.later.peak_bytes / GiB:.2f} GiB"
-    yield f"default needs {least['default']}"
-    yield f"`{best[1]}` and `{best[0]}`, need {least[best[0]]}"
+    yield f"`{best[0]}` needs {least[best[0]]}, as little as `{best[1]}`"
 
 
 def lesson_13(lesson):
@@ -150,17 +145,13 @@ def lesson_13(lesson):
     saved = [gib(before.peak_bytes - after.peak_bytes) for before, after in pairwise(runs)]
     yield f"starts at {gib(runs[0].peak_bytes)}"
     yield "loss saves {}, the fused kernels {} and offloading {}.".format(*saved)
-    yield f"takes {gib(runs[-1].peak_bytes)}, and {runs[-1].verdict}."
+    yield f"fit up to {plan(runs[-1].setup).largest_seq_len:,} tokens"
 
 
 def lesson_14(lesson):
     sharded = lesson.large.replace(gpu="RTX 4090", sharding="fsdp")
     fewest = next(n for n in (1, 2, 4, 8) if run(sharded, n_gpus=n).verdict == "fits")
     yield f"needs {fewest} of them, with {peak(sharded, n_gpus=fewest)} on each"
-    gemma = run(sharded, model="gemma-3-270m", sharding=None, batch_size=4)
-    assert gemma.verdict == "oom"
-    yield f"it takes {gib(gemma.peak_bytes)}, of which {gib(gemma.parts['logits'])}"
-    yield f"chunked loss it takes {peak(gemma.setup, loss='chunked')}"
 
 
 def lesson_15(lesson):

@@ -12,7 +12,8 @@ from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from vramlab import MiB, this_gpu
+from vramlab import GiB, MiB, Setup, estimate, this_gpu
+from vramlab.formulas.speed import LINK_EFFICIENCY
 
 SOURCES = Path(__file__).parents[1] / "notebooks" / "source"
 
@@ -48,7 +49,7 @@ def printed(work):
 
 def lesson_00(lesson):
     full, lora, both = lesson.full, lesson.with_lora, lesson.with_both
-    yield "A CPU saves 6 tensors of the hidden size", lesson.of_hidden == (8 if this_gpu() else 6)
+    yield "A CPU saves 6 tensors of the hidden size", lesson.widths.count(lesson.shape.hidden) == lesson.of_hidden
     yield "LoRA reduces gradients and optimizer state", lora.parts["optimizer"] < full.parts["optimizer"] / 20
     yield "checkpointing reduces activations", both.parts["activations"] < lora.parts["activations"] / 5
     yield "Neither changes the weights or the logits", near(both.largest["logits"], full.largest["logits"])
@@ -56,6 +57,9 @@ def lesson_00(lesson):
     _, scale, eight = lesson.compared.values()
     gaps = [scale.parts[part] / scale.peak_bytes - eight.parts[part] / eight.peak_bytes for part in eight.parts]
     yield "its memory is divided like an 8B model's", max(map(abs, gaps)) < 0.03
+    seven = lesson.big["Full, in fp32"]
+    fixed = sum(seven.largest[part] for part in ("weights", "gradients", "optimizer"))
+    yield "16 bytes per parameter", near(fixed, 16 * seven.trainable_parameters, 0.01)
 
 
 def lesson_01(lesson):
@@ -65,6 +69,7 @@ def lesson_01(lesson):
     yield "autocast's copies of the weights", near(mixed.parts["other"], half.parts["weights"], 0.1)
     logits = [run.parts["logits"] for run in lesson.short.values()]
     yield "The logits, in pink, are the same in all four bars", near(max(logits), min(logits))
+    yield "In the third bar the activations hardly shrink", half.parts["activations"] > 0.8 * plain.parts["activations"]
     long = lesson.long
     yield "holds here too", all(near(lesson.predicted[name], long[name].peak_bytes) for name in long)
     in_fp32, with_autocast, in_half, _ = (run.parts["activations"] for run in long.values())
@@ -77,12 +82,17 @@ def lesson_02(lesson):
     yield "The 8-bit state is a little over 2 bytes", 2 < lesson.state["8-bit AdamW"] < 2.1
     yield "A quarter of the state is not a quarter of the memory", lesson.ratio > 0.5
     yield "Adafactor peaks later, during the update", adafactor.peak_phase == "optimizer"
+    yield "Gradients differ a lot from one matrix to the next", lesson.spreads["SGD"] > 5
+    yield "every matrix moves about equally far", lesson.spreads["AdamW"] < 1.5
 
 
 def lesson_03(lesson):
     eight, rank_64 = lesson.by_rank[8], lesson.by_rank[64]
     yield "The activations hardly changed", near(rank_64.parts["activations"], eight.parts["activations"])
-    yield "when the activations are gone", lesson.full.parts["activations"] < eight.parts["activations"] / 50
+    yield (
+        "LoRA keeps the weights and the activations",
+        eight.parts["activations"] > 0.7 * lesson.full.largest["activations"],
+    )
     yield "It trains more parameters than rank 8", lesson.freeze.trainable_parameters > eight.trainable_parameters
     yield "and takes less memory", lesson.freeze.peak_bytes < eight.peak_bytes
     changes = [abs(run.peak_bytes - eight.peak_bytes) for run in lesson.others.values()]
@@ -95,6 +105,9 @@ def lesson_04(lesson):
     yield "The preparing line adds some memory back", lesson.runs["QLoRA, prepared for k-bit"].peak_bytes > qlora
     short, long = (runs["16-bit"].peak_bytes - runs["QLoRA"].peak_bytes for runs in (lesson.runs, lesson.long_runs))
     yield "QLoRA saves about the same number of bytes as before", near(long, short, 0.15)
+    in_16_bits, int8, in_4_bits = (run.largest["activations"] for run in lesson.long_runs.values())
+    yield "int8 even *adds* activations", int8 > 1.05 * in_16_bits
+    yield "it does not reduce activations", near(in_4_bits, in_16_bits)
     yield "eight bits hardly change this small model's loss", lesson.rise["int8"] < 0.05
     yield "What does a rise of 0.2 mean?", round(lesson.rise["NF4"], 1) == 0.2
     yield "Double quantization adds nothing", near(lesson.rise["NF4, double quantization"], lesson.rise["NF4"])
@@ -102,14 +115,12 @@ def lesson_04(lesson):
 
 def lesson_05(lesson):
     eager, longest = lesson.eager, lesson.eager[4096]
-    yield "the scores soon take most of the memory", longest.parts["attention"] > 0.8 * longest.peak_bytes
     yield "it grows four times at each doubling", near(longest.parts["attention"], 4 * eager[2048].parts["attention"])
-    yield "by less than 2 with SDPA", max(lesson.factors(lesson.sdpa).values()) < 2
     scores = 4 * lesson.shape.heads * 4096**2
     at_the_peak = round(longest.parts["attention"] / scores) - lesson.shape.layers
     yield "On a GPU it needs a third", at_the_peak == (3 if this_gpu() else 2)
-    yield "the formula is a few percent high", 1 < lesson.formulas["eager"](4096) / longest.peak_bytes < 1.06
-    yield "That peak comes in the backward pass", longest.peak_phase == "backward"
+    yield "Eager attention is quadratic in the length", follows(lesson.with_eager, eager)
+    yield "expect a small saving", lesson.cache_share < 0.1
     yield "SDPA, which stores no scores, is linear", follows(lesson.formulas["SDPA"], lesson.sdpa)
 
 
@@ -119,10 +130,8 @@ def lesson_06(lesson):
     yield "The math kernel is as large as eager attention", near(lesson.math.peak_bytes, eager.peak_bytes)
     savings = list(lesson.saving.values())
     yield "The longer the sequence, the more flash attention saves", savings == sorted(savings)
-    yield "checkpointing hides flash attention's saving", abs(lesson.hidden_saving) < 0.02
-    yield "should be lesson 05's quadratic term", near(lesson.per_pair * 2048**2, eager.parts["attention"], 0.01)
-    yield "The upper curve is a little high", 1 < lesson.formulas["eager"](2048) / eager.peak_bytes < 1.1
-    yield "leaves a straight line", follows(lesson.formulas["flash attention"], lesson.fused)
+    yield "and nothing else", near(fused.largest["activations"], eager.largest["activations"], 0.1)
+    yield "switch flash attention on, and nothing changes", abs(lesson.hidden_saving) < 0.02
     yield "so expect that on any GPU", ("attention_math" in printed(lesson.show_kernel)) == bool(this_gpu())
 
 
@@ -136,17 +145,38 @@ def lesson_07(lesson):
 
 
 def lesson_08(lesson):
-    ddp, *stages = (lesson.runs[name] for name in lesson.stages)
-    peaks = [run.peak_bytes for run in (ddp, *stages)]
-    yield "each device needs *more* than one device alone", ddp.peak_bytes > lesson.alone.peak_bytes
-    yield "every ZeRO stage takes some away", peaks == sorted(peaks, reverse=True)
-    yield "Offload removes the optimizer's state", lesson.runs["ZeRO-3, offload optimizer"].parts["optimizer"] == 0
-    yield "FSDP's peak is a little above ZeRO-3's", 1 < lesson.runs["FSDP"].peak_bytes / peaks[-1] < 1.3
+    alone, ddp, _, _, stage_3 = lesson.runs.values()
+    yield "It even adds a copy of the gradients", near(ddp.parts["other"], alone.parts["weights"])
+    yield "It never divides the activations", near(stage_3.largest["activations"], alone.largest["activations"])
+    yield "which together is an **all-reduce**: 2 copies", near(lesson.copies["DDP"], 2)
+    yield "So it sends 3 copies in every stage", all(near(lesson.copies[name], 3) for name in lesson.stages)
+    optimizer_moved, all_moved = lesson.optimizer_moved, lesson.all_moved
+    yield "leaves little but the weights", optimizer_moved.parts["weights"] > 0.6 * optimizer_moved.peak_bytes
+    yield "Parameter offload removes those too", all_moved.parts["weights"] < optimizer_moved.parts["weights"] / 100
+    yield (
+        "That is 22 bytes per parameter",
+        near(lesson.before.peak_bytes, 22 * lesson.before.trainable_parameters, 0.01),
+    )
+    plain = estimate(lesson.before.setup.replace(sharding=None, dtype="fp32", autocast="bf16"))
+    yield "this run takes 100 GiB", near(plain.peak_bytes, 100 * GiB, 0.01)
+    added = lesson.after.step_seconds - lesson.before.step_seconds
+    yield "Most of the added time is the CPU's update", lesson.crosses / lesson.rate / LINK_EFFICIENCY < added / 2
+    yield "FSDP's peak is above ZeRO-3's", lesson.four["FSDP"].peak_bytes > stage_3.peak_bytes
 
 
 def lesson_09(lesson):
     yield "More than 99% of the FLOPs", sum(n for kind, n in lesson.flop_shares.items() if "products" in kind) > 99
     yield "It also stores fewer tensors", lesson.compiled["saved"] < lesson.plain["saved"]
+    published = [Setup(**run["setup"]) for run in lesson.known if "-7b" in run["id"]]
+    on_a_t4 = [setup for setup in published if setup.gpu == "T4"]
+    yield "prepared for k-bit training without autocast", all(s.prepare_kbit and not s.autocast for s in on_a_t4)
+    shares = [1 - estimate(s.replace(prepare_kbit=False)).step_seconds / estimate(s).step_seconds for s in on_a_t4]
+    yield "a quarter to a third of their time", min(shares) > 0.22 and max(shares) < 0.34
+    in_the_post, checkpointed, short, accumulated = (run.step_seconds_range for run in lesson.readings.values())
+    yield "Three seconds is a little slow", in_the_post[1] < 3 < 1.3 * in_the_post[1]
+    yield "Then three seconds is normal", checkpointed[0] < 3 < checkpointed[1]
+    yield "That is normal too", accumulated[0] < 3 < accumulated[1]
+    yield "the card is **waiting** most of the time", short[1] < 3 / 2
 
 
 def lesson_10(lesson):
@@ -157,6 +187,9 @@ def lesson_10(lesson):
     yield "Lesson 00's formula gives you the memory", near(max(lesson.peaks), max(formula[:fitted]))
     yield "here even a *better* one", lesson.leaky < lesson.alone
     yield "Evaluation has a peak of its own", lesson.evaluation > 2 * lesson.training
+    math_kernel, fused, _ = (lesson.plan(setup).largest_seq_len for setup in lesson.presets.values())
+    yield "4,096 is safe with a fused kernel", fused > 4096
+    yield "With the math kernel it is just over the safe length", 4000 < math_kernel < 4096
 
 
 def lesson_11(lesson):
@@ -203,14 +236,13 @@ def peak_line(report):
 def lesson_13(lesson):
     peaks = [run.peak_bytes for run in lesson.runs.values()]
     savings = [before - after for before, after in pairwise(peaks)]
-    yield "Each ingredient lowers the peak", min(savings) > 0
-    yield "offloading lowers it most", max(savings) == savings[-1]
+    yield "Each ingredient reduces one thing", min(savings) > 0
     yield "About a quarter is left", 0.2 < lesson.left < 0.3
 
 
 def lesson_14(lesson):
     twin, all_active, _, largest = lesson.costs.values()
-    yield "almost no arithmetic", near(largest["Billion FLOPs"], twin["Billion FLOPs"], 0.1)
+    yield "FLOPs follow the active parameters", near(largest["Billion FLOPs"], twin["Billion FLOPs"], 0.1)
     yield "the peak is still above the twin's", all_active["Peak (MiB)"] > twin["Peak (MiB)"]
     loop, uneven_loop, grouped, uneven_grouped = (run["peak"] for run in lesson.routings.values())
     yield "uneven routing leaves the peak as it was", near(uneven_loop, loop) and near(uneven_grouped, grouped)

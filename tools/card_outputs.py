@@ -39,8 +39,12 @@ def repeats(first: list[Any], second: list[Any]) -> bool:
     texts = ["".join(map(text_of, outputs)) for outputs in (first, second)]
     if _NUMBER.sub("N", texts[0]) != _NUMBER.sub("N", texts[1]):
         return False
-    before, after = ([float(number.replace(",", "")) for number in _NUMBER.findall(text)] for text in texts)
-    return all(math.isclose(a, b, rel_tol=0.02, abs_tol=3) for a, b in zip(before, after, strict=True))
+    for before, after in zip(*map(_NUMBER.finditer, texts), strict=True):
+        is_in_mib = texts[0].startswith(" MiB", before.end())
+        a, b = (float(number[0].replace(",", "")) for number in (before, after))
+        if not math.isclose(a, b, rel_tol=0.02, abs_tol=3 if is_in_mib else 0):
+            return False
+    return True
 
 
 def faults(notebook: str, on_a_cpu: list[Any], on_the_card: list[Any], is_timed: bool) -> list[str]:

@@ -7,12 +7,19 @@
 # 7 billion parameters on a 40 GB card, one sample at a time. The model's file is 14 GB, but at 2,048 tokens the run
 # is out of memory. The forum offers twenty fixes, and no reply says what fills the other 26 GB.
 #
-# We will find out by training a real model, small enough for a laptop, and counting every byte. We use PyTorch and
-# transformers. The two popular trainers, TRL and LLaMA-Factory, are built on those, so what we find holds for them
-# too. Run each cell with **Shift+Enter**. No GPU is needed; if you have one, the course uses it. Each lesson runs on
-# its own and has a lab, and there is a [glossary](../docs/glossary.md). The short way through, the **★ path**, is the
-# ★ sections of lessons 00, 01, 03, 05, 06, 07, 08 and 12. To look up one piece of forum advice, see
-# [the advice page](../docs/advice.md).
+# We will find out by training a small model, and counting every byte. Run each cell with **Shift+Enter**. You need no
+# GPU.
+#
+# <details><summary>Note: how this course works</summary>
+#
+# We use PyTorch and transformers. The two popular trainers, TRL and LLaMA-Factory, are built on those, so what we find
+# holds for them too. Each lesson runs on its own and has a lab, and there is a [glossary](../docs/glossary.md). The
+# short way through, the **★ path**, is the ★ sections of lessons 00, 01, 03, 05, 06, 07, 08 and 12. You can skip
+# every folded "Note" and "Extra". To look up one piece of forum advice, see [the advice page](../docs/advice.md).
+#
+# </details>
+#
+# <details><summary>Note: coming back later, and Colab</summary>
 #
 # **When you come back.** Python forgets its variables when JupyterLab stops, and the sliders stop working. Click the
 # cell where you left off, and choose **Run ▸ Run All Above Selected Cell**. Your own copy of the course keeps your
@@ -20,18 +27,20 @@
 #
 # **On Colab,** the lessons ask for a free T4 GPU. If the next cell says "CPU", you can switch under **Runtime ▸
 # Change runtime type**. Colab keeps your guesses only while its runtime is connected.
+#
+# </details>
 
 # %%
 import torch
 from transformers import AutoModelForCausalLM
 
-from vramlab import GiB, MiB, Setup, estimate, measure, model_shape, size, sweep, this_gpu
+from vramlab import GiB, MiB, Setup, about, estimate, measure, model_shape, size, sweep, this_gpu
 from vramlab.formulas import saved_in_a_layer
 from vramlab.teach import (
     Explorer,
     Guess,
     advice,
-    bars,
+    checked,
     curves,
     diagram,
     finish_lesson,
@@ -68,12 +77,10 @@ def weigh(model):
 weights = weigh(load_model())
 
 # %% [markdown]
-# Those are two names for one amount. MB and GB count in thousands; **MiB** and **GiB** count in 1,024s, so a GiB is
-# 7% more than a GB. PyTorch's error messages use GiB, and so does this course.
+# MB and GB count in thousands. **MiB** and **GiB** count in 1,024s, and PyTorch's error messages use those.
 #
 # Now we train this model on one **sample** (one example from a data set). The model reads it as a **sequence** of 256
-# **tokens**, which are pieces of words. That is about a page of text. Move the slider to your guess before you go on.
-# A wrong guess teaches you more than no guess.
+# **tokens**, which are pieces of words. That is about a page of text. Guess before you go on.
 
 # %%
 guess = Guess("At its fullest, how much memory does one training step take?", 500, 5000, "MiB", step=50)
@@ -82,9 +89,7 @@ guess
 # %% [markdown]
 # ## ★ Measure
 #
-# A training **step** has three phases. We will run them one at a time, in plain PyTorch that you can copy into your
-# own script. Each cell loads the model again, inside a function. So you can run any cell twice, and its memory is
-# free when it ends.
+# A training **step** has three phases. We will run them one at a time, in plain PyTorch.
 #
 # **1. The forward pass** runs the tokens through the model's **layers**, 30 equal stages one after the other, and
 # ends in the **loss**, one number that says how badly the model predicted each next token. On the way, PyTorch saves
@@ -159,9 +164,13 @@ diagram("step")
 # The course has an instrument for that. A `Setup` describes a step. `measure` runs it, for real, and counts every
 # tensor as it is made and freed; `sweep` does that for several.
 #
+# <details><summary>Note: what is <code>count_workspace</code>?</summary>
+#
 # On a GPU, PyTorch also keeps a **workspace** of 16 to 64 MiB for its matrix products, whatever the model. That is
 # nothing beside a 7B model, but it would distort our small experiments. So they leave it out, with
 # `count_workspace=False`.
+#
+# </details>
 
 # %%
 here = Setup(model=MODEL, gpu=this_gpu(), count_workspace=False)
@@ -176,23 +185,18 @@ timelines(
 )
 
 # %% [markdown]
-# Read it from left to right. This is a step after the first, so the optimizer's state is there from the start.
-# Weights and optimizer state do not change. Activations grow through the forward pass and are freed in the backward
-# pass, while the gradients grow.
-#
 # The pink spike between the two passes is the **logits**. The model's last matrix, its **head**, gives every token a
 # number for each entry in the **vocabulary**, the list of all 49,152 tokens that could come next. The loss holds
 # three tensors of that size at once.
 #
-# (There is a second spike, at the end of the backward pass. This model has **tied weights**: one matrix is both its
-# head and its **embedding**, the table that turns tokens into vectors. So two gradients and their sum exist for a
-# moment.)
+# <details><summary>Note: the second spike</summary>
 #
-# Each component has the same colour in every figure of the course.
+# This model has **tied weights**: one matrix is both its head and its **embedding**, the table that turns tokens into
+# vectors. So at the end of the backward pass, two gradients and their sum exist for a moment.
+#
+# </details>
 #
 # ### ★ Two ways to take less
-#
-# You will meet both in almost every fine-tuning script.
 #
 # - **LoRA** leaves the model's weights **frozen**, untrained, and trains small added matrices, the **adapters**. A
 #   frozen weight needs no gradient and no optimizer state.
@@ -203,9 +207,10 @@ timelines(
 lora = small.replace(method="lora")
 with_lora, with_both = sweep([lora, lora.replace(checkpointing=True)])
 
+title = "LoRA reduces gradients and optimizer state; checkpointing reduces activations"
 timelines(
     {"Full fine-tuning": full, "LoRA": with_lora, "LoRA and checkpointing": with_both},
-    "LoRA reduces gradients and optimizer state; checkpointing reduces activations",
+    checked(title, full.peak_bytes > with_lora.peak_bytes > with_both.peak_bytes),
 )
 
 # %% [markdown]
@@ -218,43 +223,26 @@ timelines(
 # sequences of 64 tokens, and try to predict the result.
 #
 # Some memory is **fixed**: the weights, the adapters and their two moments. (Gradients do not count here. As the
-# middle picture shows, a LoRA step peaks before any exist.) The rest is paid **per token**. A layer has two halves:
-# **attention**, where the tokens look at each other, and a wider block called the **MLP**. The number of values per
-# token between the layers is the **hidden size**.
+# middle picture shows, a LoRA step peaks before any exist.) The rest is paid **per token**.
+#
+# Between the layers, each token is a list of numbers, whose length is the **hidden size**. A layer has two halves, and
+# each starts with a **norm**, which rescales those numbers. In **attention** the tokens look at each other: a token's
+# **query** says what it looks for, its **key** what it offers, and its **value** what it hands over. The wider second
+# half is the **MLP**. A "projection" is a product with one matrix.
 
 # %%
 diagram("layer")
 
 # %% [markdown]
-# The course's formulas keep such a list, with transformers' own names: `q_proj` is the matrix that makes the queries,
-# and so on. Each tensor has a row for every token. Let's print the list, and count.
+# Those two kinds are nearly all of it, so our formula leaves out the rest. Every value takes 4 bytes. A CPU saves 6
+# tensors of the hidden size, as in the diagram. A GPU saves 8, because in fp32 it needs the keys and the values at that
+# size too (lesson 06 says why).
 
 # %%
 shape, short = model_shape(MODEL, small.layers), lora.replace(seq_len=64)
-saved = saved_in_a_layer(short)
-wide = [tensor for tensor in saved if tensor.shape[1] >= shape.head_dim]
-for tensor in wide:
-    rows, columns = tensor.shape
-    print(f"{tensor.name:42}{rows} × {columns:5,} × {tensor.width} bytes = {tensor.n_bytes // 1024:3} KiB")
-rest = sum(tensor.n_bytes for tensor in saved if tensor not in wide)
-print(f"and {len(saved) - len(wide)} tiny tensors, most of them inside the adapters: {rest // 1024} KiB")
-
-widths = [tensor.shape[1] for tensor in saved]
-of_hidden, of_mlp = widths.count(shape.hidden), widths.count(shape.intermediate)
-print(
-    f"\n{of_hidden} have the hidden size ({shape.hidden}), and {of_mlp} the MLP's ({shape.intermediate:,})."
-)
-
-# %% [markdown]
-# A CPU saves 6 tensors of the hidden size, as in the diagram. A GPU saves 8, because in fp32 it needs the keys and the
-# values at that size too (lesson 06 says why).
-#
-# Those two kinds are nearly all of it, so our formula leaves out the rest. Every value takes 4 bytes.
-
-# %%
-print(f"{shape.layers} layers, and a vocabulary of {shape.vocab:,}")
+of_hidden = 8 if this_gpu() else 6
 fixed = 4 * (shape.parameters + 3 * with_lora.trainable_parameters)
-activations = 4 * shape.layers * (of_hidden * shape.hidden + of_mlp * shape.intermediate)
+activations = 4 * shape.layers * (of_hidden * shape.hidden + 4 * shape.intermediate)
 logits = 4 * 3 * shape.vocab
 
 
@@ -270,21 +258,20 @@ for run in runs:
     n = run.setup.batch_size
     print(f"batch {n}: {run.source} {run.peak_bytes / MiB:5,.0f} MiB, formula {formula(n) / MiB:5,.0f} MiB")
 
-title, label = (
+label = f"LoRA, {short.seq_len} tokens per sequence"
+curves(
+    {label: runs},
+    "batch_size",
     "Memory is a fixed cost plus a cost for every token",
-    f"LoRA, {short.seq_len} tokens per sequence",
+    formulas={label: formula},
 )
-curves({label: runs}, "batch_size", title, formulas={label: formula})
 
 # %% [markdown]
 # Three lines of arithmetic come within a few percent of the measurements. Notice that the line does not start at
 # zero: halving the batch does not halve the memory, and a batch cannot be smaller than 1.
 #
-# ## ★ Scale up
-#
-# A peak is a fixed cost (the weights and the optimizer's state) plus a cost for every token, and both follow from the
-# model's shape. `estimate` works them out, small terms and all, for a model of any size. Before we trust it, let's
-# compare it with the three steps that we measured.
+# `estimate` is that formula with all its small terms, for a model of any size. Before we trust it, let's compare it
+# with the three steps that we measured.
 
 # %%
 for name, run in {"full": full, "LoRA": with_lora, "LoRA and checkpointing": with_both}.items():
@@ -292,7 +279,7 @@ for name, run in {"full": full, "LoRA": with_lora, "LoRA and checkpointing": wit
     print(f"{name:23} {run.source} {run.peak_bytes / MiB:5,.0f} MiB, estimated {predicted / MiB:5,.0f} MiB")
 
 # %% [markdown]
-# ### ★ A scale model
+# ### A scale model
 #
 # An engineer tests a small model of a ship before building the ship. That works only if the proportions are the same.
 # Our model has a very large vocabulary for its size, so we change two things. `layers=4` keeps the first four layers,
@@ -314,36 +301,33 @@ proportions(
 # So a change has about the same effect on the scale model as at full size. Most later lessons measure on it. It
 # cannot write good text, so lessons about the loss or the logits keep the whole vocabulary.
 #
-# ### ★ The case
+# ## ★ Scale up
 #
-# Now Llama-2-7B on an A100 with 40 GB. Large models usually load in **bf16**, at 2 bytes per number (lesson 01 says
-# what that costs). Unless told otherwise, a `Setup` is LoRA with adapters on every matrix, in fp32, on one sequence
-# of 512 tokens.
-#
-# On a GPU there is also **overhead**, hatched in the figure: the memory of CUDA, NVIDIA's software, and gaps between
-# tensors that PyTorch cannot reuse. It varies from run to run, so a prediction close to the limit is called
-# **tight**.
+# `estimate` works a step out from the model's shape, so it needs no GPU. Here is the case: Llama-2-7B on an A100 with
+# 40 GB. Under LoRA we load it in **bf16**, at 2 bytes per number (lesson 01 says what that costs).
 
 # %%
 seven = Setup(model="Llama-2-7B", gpu="A100-40GB", dtype="bf16", seq_len=2048, optimizer="adamw_fused")
 presets = {
-    f"Full, {seven.seq_len:,} tokens": seven.replace(method="full"),
-    f"LoRA, {seven.seq_len:,} tokens": seven,
-    f"LoRA, {2 * seven.seq_len:,} tokens": seven.replace(seq_len=2 * seven.seq_len),
-    f"LoRA, {seven.seq_len:,} tokens, checkpointing": seven.replace(checkpointing=True),
+    "Full, in fp32": seven.replace(method="full", dtype="fp32"),
+    "LoRA": seven,
+    "LoRA, twice the tokens": seven.replace(seq_len=2 * seven.seq_len),
+    "LoRA and checkpointing": seven.replace(checkpointing=True),
 }
 big = {name: estimate(setup) for name, setup in presets.items()}
-bars(
-    big,
-    f"{seven.model} on an {seven.gpu}: the weights fit, but a training step may not",
-)
+too_big = sum(run.verdict == "oom" for run in big.values())
+title = f"{seven.model} on {seven.seq_len:,} tokens: {too_big} of these {len(big)} steps do not fit the {seven.gpu}"
+timelines(big, title, limit=True)
 
 # %% [markdown]
-# A bar shows only the moment of the peak, and by then full fine-tuning has freed its activations. Above each bar, the
-# first number counts the tensors, and the second adds the overhead.
+# A GPU also needs **overhead**: the memory of CUDA, NVIDIA's software, and gaps between tensors. It varies, so a
+# prediction close to the limit is called **tight**. Later figures often show only the peak, as a bar with the overhead
+# hatched.
 #
-# Your turn. Start from the last preset, and raise the batch size (the sequences that go through together) until the
-# run is tight. Which component grew most? Back at batch 1, which cards take Qwen2.5-32B?
+# ### Your turn
+#
+# Start from the last preset, and raise the batch size until the run is tight. Which component grew most? Back at batch
+# 1, which cards take Qwen2.5-32B?
 
 # %%
 Explorer(presets, ["method", "dtype", "batch_size", "seq_len", "checkpointing"])
@@ -361,25 +345,28 @@ Explorer(presets, ["method", "dtype", "batch_size", "seq_len", "checkpointing"])
 
 # %%
 # @title The code behind these verdicts
-everything, long = estimate(seven.replace(method="full")), estimate(seven.replace(seq_len=4096))
-file_size = everything.parts["weights"]
+everything, long = (
+    estimate(seven.replace(method="full", dtype="fp32")),
+    estimate(seven.replace(seq_len=4096)),
+)
+file_size = long.parts["weights"]
 advice(
     "7B is 14 GB, so 40 GB is plenty.",
     everything.verdict == "fits",
-    f"{seven.model}'s weights are {file_size / 10**9:.1f} GB ({size(file_size)}). Training them all takes "
-    f"{size(everything.peak_bytes)} in pure bf16, and about twice that as it is usually done (lesson 01). "
-    f"Even LoRA takes {size(estimate(seven).peak_bytes)} (estimated).",
+    f"{seven.model}'s weights are {file_size / 10**9:.1f} GB ({about(file_size)}). Training them all takes "
+    f"{about(everything.peak_bytes)} in fp32. "
+    f"Even LoRA takes {about(estimate(seven).peak_bytes)} (estimated).",
 )
 advice(
     "Batch size 1 always fits.",
     long.verdict == "fits",
-    f"{seven.model} with LoRA on every matrix and no checkpointing takes {size(long.peak_bytes)} for one sequence of "
+    f"{seven.model} with LoRA on every matrix and no checkpointing takes {about(long.peak_bytes)} for one sequence of "
     f"{long.setup.seq_len:,} tokens (estimated), on a card with "
     f"{seven.card.capacity_bytes / GiB:.1f} GiB. Memory depends on the tokens in the batch.",
 )
 
 # %% [markdown]
-# The post had one more detail: its author said that checkpointing was *on*. By the last bar, that run should have
+# The post had one more detail: its author said that checkpointing was *on*. By the last panel, that run should have
 # fitted easily. So some setting was not what they believed. Lessons 01 and 05 find it.
 #
 # ## In your own run
@@ -401,9 +388,13 @@ advice(
 # That is the number that `measure` reports. `nvidia-smi`, the GPU's own monitor, shows more, because it includes the
 # overhead.
 #
+# <details><summary>Note: kernels from the Hub</summary>
+#
 # On a GPU, transformers 5.27 replaces some of PyTorch's operations with its own, which it downloads from the Hugging
 # Face Hub. They save other tensors, and without a network the model fails to load. The lessons switch them off in
 # `quiet_libraries()`. To do the same, pass `use_kernels=False` to `from_pretrained`.
+#
+# </details>
 #
 # ## ★ Key points
 #
@@ -411,6 +402,27 @@ advice(
 #    gradient and 8 for the two moments.
 # 2. Activations and logits are paid **per token**, and the tokens in a step are batch size × length.
 # 3. A run fails at its **peak**. Find the largest component there before you choose a fix.
+
+# %% [markdown]
+# ## Extra: every tensor that a layer saves
+
+# %% [markdown]
+# The course's formulas keep the diagram's list, with transformers' own names: `q_proj` is the matrix that makes the queries,
+# and `silu` is the MLP's activation function. Each tensor has a row for every token. Let's print the list, and count.
+
+# %%
+saved = saved_in_a_layer(short)
+wide = [tensor for tensor in saved if tensor.shape[1] >= shape.head_dim]
+for tensor in wide:
+    rows, columns = tensor.shape
+    print(f"{tensor.name:42}{rows} × {columns:5,} × {tensor.width} bytes = {tensor.n_bytes // 1024:3} KiB")
+rest = sum(tensor.n_bytes for tensor in saved if tensor not in wide)
+print(f"and {len(saved) - len(wide)} tiny tensors, most of them inside the adapters: {rest // 1024} KiB")
+
+widths = [tensor.shape[1] for tensor in saved]
+print(
+    f"\n{widths.count(shape.hidden)} have the hidden size, and {widths.count(shape.intermediate)} the MLP's."
+)
 
 # %% [markdown]
 # ## Test yourself

@@ -11,12 +11,25 @@
 import torch
 from transformers import AutoModelForCausalLM
 
-from vramlab import MiB, Setup, common_gpus, dry_run, estimate, find_gpu, model_shape, size, sweep, this_gpu
+from vramlab import (
+    MiB,
+    Setup,
+    about,
+    common_gpus,
+    dry_run,
+    estimate,
+    find_gpu,
+    model_shape,
+    size,
+    sweep,
+    this_gpu,
+)
 from vramlab.teach import (
     Explorer,
     Guess,
     advice,
     bars,
+    checked,
     diagram,
     finish_lesson,
     quiet_libraries,
@@ -81,7 +94,7 @@ small = Setup(model=MODEL, gpu=this_gpu(), count_workspace=False, layers=4, voca
 setups = {
     "fp32": small,
     "fp32 + autocast": small.replace(autocast=half),
-    half: small.replace(dtype=half),
+    f"{half}, but the adapters compute in fp32": small.replace(dtype=half),
     f"{half} + autocast": small.replace(dtype=half, autocast=half),
 }
 short = sweep(setups)
@@ -89,10 +102,14 @@ short = sweep(setups)
 plain, mixed = short["fp32"], short["fp32 + autocast"]
 ratio = mixed.peak_bytes / plain.peak_bytes
 guess.reveal(100 * ratio, source_of(plain, mixed))
-bars(short, "Loading in 16 bits halves the weights; autocast alone adds a 16-bit copy of them (grey)")
+title = "Loading in 16 bits halves the weights; autocast alone adds a 16-bit copy of them (grey)"
+bars(short, checked(title, mixed.parts["other"] > mixed.parts["weights"] / 4))
 
 # %% [markdown]
 # Mixed precision alone takes *more* memory. The grey component is autocast's copies of the weights.
+#
+# In the third bar the activations hardly shrink. That is because peft, the library that adds LoRA, keeps adapters in
+# fp32. Each adapter saves an fp32 copy of its input, unless autocast is on. So use both settings, as in the last bar.
 #
 # The logits, in pink, are the same in all four bars. transformers computes the loss in fp32 whatever you choose.
 # Lesson 07 has the fix for those.
@@ -100,9 +117,8 @@ bars(short, "Loading in 16 bits halves the weights; autocast alone adds a 16-bit
 # ## Explain
 #
 # Here is lesson 00's formula with a width, in bytes, for each kind of tensor. Two kinds stay at 4 bytes even in a
-# 16-bit model. A layer's two **norms**, which rescale its numbers, work in fp32 for accuracy. And peft, the library
-# that adds LoRA, keeps adapters in fp32, so each adapter saves an fp32 copy of its input unless autocast overrules
-# it.
+# 16-bit model. A layer's two **norms**, which rescale its numbers, work in fp32 for accuracy. The other kind is the
+# adapters' inputs.
 #
 # | A layer keeps, for each token | Numbers | Bytes each |
 # |---|---|---|
@@ -132,7 +148,7 @@ def formula(run):
 
 
 for name, run in short.items():
-    print(f"{name:16} {run.source} {run.peak_bytes / MiB:4.0f} MiB, formula {formula(run) / MiB:4.0f} MiB")
+    print(f"{name:39} {run.source} {run.peak_bytes / MiB:4.0f} MiB, formula {formula(run) / MiB:4.0f} MiB")
 
 # %% [markdown]
 # The copies are a fixed cost, and the narrower activations are a saving on every token. So with enough tokens
@@ -149,11 +165,11 @@ print(f"{mixed.source} {size(mixed.peak_bytes)}, dry run {size(dry_run(mixed.set
 long = {name: dry_run(setup.replace(batch_size=8, seq_len=1024)) for name, setup in setups.items()}
 long_ratio = long["fp32 + autocast"].peak_bytes / long["fp32"].peak_bytes
 predicted = {name: formula(run) for name, run in long.items()}
-bars(
-    long,
-    f"When the activations are large, autocast does save memory: {1 - long_ratio:.0%}, not half",
-    formula=predicted,
+title = (
+    f"On {long['fp32'].setup.tokens:,} tokens, autocast leaves {long_ratio:.0%} of the memory, not half. "
+    "Without it, fp32 adapters keep the activations large"
 )
+bars(long, title, formula=predicted)
 
 # %% [markdown]
 # The formula (the triangles) holds here too. Autocast reduces the activations by about a third. Loading in 16 bits
@@ -197,7 +213,7 @@ for name, dtype in {"fp32": torch.float32, "bf16": torch.bfloat16}.items():
 # %% [markdown]
 # In bf16 nearly all of that update is rounded away, and nothing warns you. So the rule is: **frozen weights can be
 # 16-bit; weights that train need an fp32 copy.** That is the reason for peft's fp32 adapters, and the reason that
-# mixed precision leaves the weights alone.
+# mixed precision leaves the weights alone. (DeepSpeed has another scheme, which lesson 08 shows.)
 #
 # ## ★ Scale up
 #
@@ -218,7 +234,12 @@ presets = {
     "Full, all in bf16": everything.replace(dtype="bf16"),
 }
 big = {name: estimate(setup) for name, setup in presets.items()}
-bars(big, f"{forum.model}: loading in bf16 halves the memory; autocast does not")
+in_bf16, in_fp32, *_ = big.values()
+share = in_bf16.peak_bytes / in_fp32.peak_bytes
+bars(
+    big,
+    f"{forum.model}: loaded in bf16, LoRA takes {share:.0%} of the memory. Autocast does not shrink the weights",
+)
 
 # %% [markdown]
 # Loading in fp32 by mistake doubles the run's memory. It still fits at 2,048 tokens, so this alone does not explain
@@ -250,7 +271,7 @@ before, after = plain.parts["weights"], mixed.parts["weights"]
 advice(
     "bf16=True makes the model 16-bit.",
     after < before,
-    f"The weights of the scale model took {size(before)} without autocast and {size(after)} with it "
+    f"The weights of the scale model took {about(before)} without autocast and {about(after)} with it "
     f"({source_of(plain, mixed)}). That is the plain Trainer: DeepSpeed and LLaMA-Factory cast the model themselves.",
 )
 full_ratio = estimate(everything.replace(autocast="bf16")).peak_bytes / estimate(everything).peak_bytes
@@ -259,22 +280,6 @@ advice(
     min(ratio, long_ratio, full_ratio) < 0.6,
     f"It took {ratio:.0%} of the fp32 peak on a short step of the scale model ({source_of(plain, mixed)}), {long_ratio:.0%} on a long one (a dry run: counted, not computed) and "
     f"{full_ratio:.0%} for {forum.model} in full (estimated). Its purpose is speed: GPUs multiply much faster in 16 bits.",
-)
-card, without = find_gpu("RTX 3090"), [gpu.name for gpu in common_gpus() if not gpu.has_bf16]
-advice(
-    "The RTX 3090 has no bf16.",
-    not card.has_bf16,
-    f"bf16 needs NVIDIA's generation number, the compute capability, to be 8 or more. The 3090's is {card.capability} "
-    f"(published). The cards here that lack it: {', '.join(without)}.",
-)
-t4 = Setup(model="Llama-2-7B", gpu="T4", layers=8, dtype="fp16", autocast="fp16")
-slower = estimate(t4.replace(dtype="bf16", autocast="bf16")).step_seconds / estimate(t4).step_seconds
-advice(
-    "bf16 is faster than fp16.",
-    "not settled here",
-    "Both types move the same bytes, and the cards that have bf16 are rated the same for both, so we expect no "
-    f"difference. On a T4, which only emulates bf16, a step takes about {slower:.0f} times as long in it (estimated). "
-    "To settle it, time 50 steps each way on your card. Choose bf16 for its range.",
 )
 
 # %% [markdown]
@@ -306,6 +311,28 @@ advice(
 #    the arithmetic, reduces activations, and can add a copy of the weights.
 # 2. **Load frozen weights in 16 bits**, and keep what trains in fp32. Use bf16 if your card has it, otherwise fp16.
 # 3. The logits and some activations stay fp32, so no choice of precision halves everything.
+
+# %% [markdown]
+# ## Extra: more advice
+
+# %%
+# @title The code behind these verdicts
+card, without = find_gpu("RTX 3090"), [gpu.name for gpu in common_gpus() if not gpu.has_bf16]
+advice(
+    "The RTX 3090 has no bf16.",
+    not card.has_bf16,
+    f"bf16 needs NVIDIA's generation number, the compute capability, to be 8 or more. The 3090's is {card.capability} "
+    f"(published). The cards here that lack it: {', '.join(without)}.",
+)
+t4 = Setup(model="Llama-2-7B", gpu="T4", layers=8, dtype="fp16", autocast="fp16")
+slower = estimate(t4.replace(dtype="bf16", autocast="bf16")).step_seconds / estimate(t4).step_seconds
+advice(
+    "bf16 is faster than fp16.",
+    "not settled here",
+    "Both types move the same bytes, and the cards that have bf16 are rated the same for both, so we expect no "
+    f"difference. On a T4, which only emulates bf16, a step takes about {slower:.0f} times as long in it (estimated). "
+    "To settle it, time 50 steps each way on your card. Choose bf16 for its range.",
+)
 
 # %% [markdown]
 # ## Test yourself

@@ -12,7 +12,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.optimization import Adafactor
 
-from vramlab import GiB, MiB, Setup, estimate, model_shape, size, sweep, this_gpu
+from vramlab import GiB, MiB, Setup, about, estimate, model_shape, sweep, this_gpu
 from vramlab.bench import with_bitsandbytes
 from vramlab.teach import (
     Explorer,
@@ -104,7 +104,7 @@ guess.reveal(100 * ratio, source_of(adamw, adamw_in_8_bits))
 least = min(run.peak_bytes for run in full.values())
 bars(
     full,
-    f"A smaller optimizer helps full fine-tuning, but leaves at least {least / adamw.peak_bytes:.0%} of the peak",
+    f"8-bit AdamW takes {ratio:.0%} of AdamW's peak. The weights and gradients stay, so even the best takes {least / adamw.peak_bytes:.0%}",
 )
 
 # %% [markdown]
@@ -153,44 +153,50 @@ for kind in ("adamw", "adamw_fused"):
 #
 # ### The price: what the state is for
 #
-# If SGD is free, why does everyone pay for Adam? Let's take one gradient on real text, and see how far each optimizer
-# would move each of the model's matrices, at the same learning rate.
+# If SGD is free, why does everyone pay for Adam? Let's give each optimizer the gradients of ten real texts, one after
+# the other. Then we compare how far it has moved each matrix of three layers, at the same learning rate.
 
 
 # %%
-def typical_move(matrix, make_optimizer):
-    moved = torch.zeros_like(matrix)  # starts at zero, so afterwards it holds the update alone
-    moved.grad = matrix.grad
-    make_optimizer([moved], lr=1e-5).step()
-    return moved.abs().mean().item()
-
-
-def compare_moves(optimizers):
+def compare_moves(kinds):
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).to(device)
-    tokens = AutoTokenizer.from_pretrained(MODEL)(passages()[3], return_tensors="pt").input_ids.to(device)
-    model(tokens, labels=tokens).loss.backward()
-    for optimizer in optimizers:
-        moves = [typical_move(p, optimizer) for p in model.model.layers.parameters() if p.ndim == 2]
-        spread = max(moves) / min(moves)
-        print(f"{optimizer.__name__:5}: the fastest matrix moves {spread:.1f} times as far as the slowest")
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    matrices = [p for p in model.model.layers[9::10].parameters() if p.ndim == 2]
+    moves = {kind: [torch.zeros_like(p) for p in matrices] for kind in kinds}  # these add up the updates
+    optimizers = {kind: kind(moves[kind], lr=1e-5) for kind in kinds}
+
+    for text in passages():
+        tokens = tokenizer(text, return_tensors="pt").input_ids.to(device)
+        gradients = torch.autograd.grad(model(tokens, labels=tokens).loss, matrices)
+        for kind, optimizer in optimizers.items():
+            for move, gradient in zip(moves[kind], gradients, strict=True):
+                move.grad = gradient
+            optimizer.step()
+
+    distances = {kind.__name__: [move.abs().mean().item() for move in moves[kind]] for kind in kinds}
+    return {name: max(each) / min(each) for name, each in distances.items()}
 
 
-compare_moves([torch.optim.SGD, torch.optim.AdamW])
+spreads = compare_moves([torch.optim.SGD, torch.optim.AdamW])
+for name, spread in spreads.items():
+    print(f"{name:5}: the fastest matrix moved {spread:.1f} times as far as the slowest")
 
 # %% [markdown]
 # Gradients differ a lot from one matrix to the next, so no single learning rate suits SGD: it is too small for some
 # matrices or too large for others. Adam divides each gradient by its own usual size, which is what the second moment
-# remembers, and so every weight moves about equally far.
+# remembers, and so every matrix moves about equally far.
 #
 # 8-bit AdamW keeps that moment, rounded. Adafactor keeps a summary of it. SGD does not keep it. How much each costs
-# in final quality depends on the task, and one step cannot tell us.
+# in final quality depends on the task, and ten steps cannot tell us.
 #
-# ### Paging
+# <details><summary>Note: paged optimizers</summary>
 #
 # You will also see `paged_adamw_8bit`. Its state is the same size, but lies in memory that the GPU's driver may move
 # out to the computer's own RAM when the card is full, and fetch back for the update. That can get a run through a
 # short spike, at a cost in time. PyTorch's counters do not see paged memory, so it *looks* like a saving even when
 # nothing has moved. This course counts it as on the card.
+#
+# </details>
 #
 # ## Scale up
 #
@@ -203,10 +209,12 @@ presets = {f"Full in fp32, {name}": seven.replace(optimizer=kind) for name, kind
 presets |= {"LoRA in bf16, AdamW": lora, "LoRA in bf16, SGD": lora.replace(optimizer="sgd")}
 
 big = {name: estimate(setup) for name, setup in presets.items()}
-bars(
-    big,
-    f"{seven.model}: a smaller optimizer makes full fine-tuning fit; with LoRA it saves almost no memory",
+full_adamw, full_8_bits, *_, lora_adamw, lora_sgd = big.values()
+title = (
+    f"{seven.model}: 8-bit AdamW saves {about(full_adamw.peak_bytes - full_8_bits.peak_bytes)} in full fine-tuning. "
+    f"Under LoRA, the best saves {about(lora_adamw.peak_bytes - lora_sgd.peak_bytes)}"
 )
+bars(big, title)
 
 # %% [markdown]
 # Under LoRA only the adapters have a state, and you cannot see it.
@@ -235,7 +243,7 @@ leanest = estimate(qwen.replace(dtype="bf16", optimizer="sgd"))
 advice(
     "Training 32B in full takes 256 GB.",
     "depends",
-    f"On the dtype. All in bf16, at 8 bytes per parameter, it takes {pure.peak_bytes / 10**9:.0f} GB "
+    f"That depends on the dtype. All in bf16, at 8 bytes per parameter, it takes {pure.peak_bytes / 10**9:.0f} GB "
     f"({pure.peak_bytes / GiB:.0f} GiB). In mixed precision, as it is usually done, it takes "
     f"{usual.peak_bytes / GiB:.0f} GiB. Even bf16 with plain SGD takes {leanest.peak_bytes / GiB:.0f} GiB (estimated).",
 )
@@ -245,7 +253,7 @@ freed = with_adam.peak_bytes - estimate(with_adam.setup.replace(optimizer="adamw
 advice(
     "A smaller optimizer rescues a LoRA run.",
     freed > 0.05 * with_adam.peak_bytes,
-    f"For {qwen.model}, with LoRA's usual small adapters, 8-bit AdamW frees {size(freed)} of {size(with_adam.peak_bytes)} "
+    f"For {qwen.model}, with LoRA's usual small adapters, 8-bit AdamW frees {about(freed)} of {about(with_adam.peak_bytes)} "
     f"(estimated). It is a fix for full fine-tuning, where it saved the scale model {1 - ratio:.0%} ({source_of(adamw, adamw_in_8_bits)}).",
 )
 

@@ -12,18 +12,21 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 
-from vramlab import MiB, Setup, estimate, model_shape, size, sweep, this_gpu
+from vramlab import MiB, Setup, about, estimate, model_shape, sweep, this_gpu
 from vramlab.teach import (
     Explorer,
     Guess,
     advice,
     bars,
+    checked,
     curves,
     diagram,
     finish_lesson,
     quiet_libraries,
     show_device,
+    sorted_numbers,
     source_of,
+    timelines,
 )
 
 quiet_libraries()
@@ -86,26 +89,23 @@ for alpha, n_bytes in by_alpha.items():
 
 # %%
 small = Setup(model=MODEL, gpu=this_gpu(), count_workspace=False, seq_len=256, optimizer="adamw_fused")
-ranks = (1, 8, 64, 128)  # try others. Your guess is about 8 and 64, so those two always run
-by_rank = sweep({rank: small.replace(lora_rank=rank) for rank in sorted({*ranks, 8, 64})})
+ranks = [1, 8, 64, 128]  # try others. Your guess is about 8 and 64, so those two always run
+by_rank = sweep({rank: small.replace(lora_rank=rank) for rank in sorted_numbers(ranks, 8, 64)})
 full, freeze = sweep([small.replace(method="full"), small.replace(method="freeze")])
 
 growth = by_rank[64].peak_bytes / by_rank[8].peak_bytes - 1
 guess.reveal(100 * growth, source_of(by_rank[8], by_rank[64]))
-bars(
+timelines(
     {
         "Full": full,
-        "LoRA, rank 64": by_rank[64],
+        "Freeze: the last 2 layers": freeze,
         "LoRA, rank 8": by_rank[8],
-        "Only the last 2 layers, in full": freeze,
+        "LoRA, rank 64": by_rank[64],
     },
-    f"Eight times the rank takes {growth:.0%} more memory, not eight times as much",
+    f"LoRA keeps the weights and the activations, at any rank. Rank 64 takes {growth:.0%} more memory than rank 8",
 )
 
 # %% [markdown]
-# A bar shows only the moment of the peak. For full fine-tuning that is lesson 00's spike at the end of the backward
-# pass, when the activations are gone; for the others it is the loss.
-#
 # The adapters and their optimizer state did grow eight times, but from almost nothing. The activations hardly
 # changed. To reach the adapter in the first layer, the backward pass has to travel through every layer above it,
 # frozen or not, and each must keep its activations for that, whatever the rank.
@@ -139,7 +139,8 @@ for rank, run in by_rank.items():
     )
 
 low, high = by_rank[min(by_rank)], by_rank[max(by_rank)]
-title = f"From rank {min(by_rank)} to rank {max(by_rank)}, the peak grows by only {high.peak_bytes / low.peak_bytes - 1:.0%}"
+times_the_rank, times_the_peak = max(by_rank) / min(by_rank), high.peak_bytes / low.peak_bytes
+title = f"{times_the_rank:,.0f} times the rank takes {times_the_peak:.1f} times the memory"
 curves(
     {"LoRA on all linear layers": list(by_rank.values())},
     "lora_rank",
@@ -165,13 +166,19 @@ others = sweep(
         "Rank 8 on the last 2 layers": small.replace(trainable_layers=2),
     }
 )
+changes = [abs(run.peak_bytes - by_rank[8].peak_bytes) for run in others.values()]
+title = "Dropout, the targets and the layers change the memory more than a low rank does"
 bars(
-    {"Rank 8": by_rank[8], f"Rank {min(by_rank)}": by_rank[min(by_rank)], **others},
-    "Dropout, the targets and the layers change the memory more than a low rank does",
+    {"Rank 8": by_rank[8], f"Rank {min(by_rank)}": low, **others},
+    checked(title, min(changes) > by_rank[8].peak_bytes - low.peak_bytes),
 )
 
 # %% [markdown]
-# (Dropout's mask takes 4 bytes per number on a CPU and 1 on a GPU, so a GPU pays about half as much for dropout.)
+# <details><summary>Note: dropout on a GPU</summary>
+#
+# Dropout's mask takes 4 bytes per number on a CPU and 1 on a GPU, so a GPU pays about half as much for dropout.
+#
+# </details>
 #
 # ## ★ Scale up
 #
@@ -196,10 +203,8 @@ presets = {
     "Rank 64 on all, 512 tokens": forum.replace(lora_rank=64, lora_targets="all-linear"),
 }
 big = {name: estimate(setup) for name, setup in presets.items()}
-bars(
-    big,
-    f"{forum.model}: the frozen weights fill most of the card, whatever the rank",
-)
+frozen = min(run.parts["weights"] for run in big.values())
+bars(big, f"{forum.model}: the frozen weights take {about(frozen)}, whatever the rank")
 
 # %% [markdown]
 # There are the "60 to 70 GB" (people say GB for the GiB that their monitor shows). The frozen weights alone take 61
@@ -233,80 +238,14 @@ all_targets, rank_64 = (
 advice(
     "Lower the rank to fit.",
     "depends",
-    f"On where you start. For {forum.model}, rank 8 to rank 1 on q and v frees {size(rank_8 - rank_1)} of {size(rank_8)}. "
-    f"Rank 64 to rank 8 on all linear layers frees {size(rank_64 - all_targets)} (estimated).",
+    f"That depends on where you start. For {forum.model}, rank 8 to rank 1 on q and v frees {about(rank_8 - rank_1)} of {about(rank_8)}. "
+    f"Rank 64 to rank 8 on all linear layers frees {about(rank_64 - all_targets)} (estimated).",
 )
 least, most = min(by_alpha), max(by_alpha)
 advice(
     "Lower alpha to fit.",
     by_alpha[least] < by_alpha[most],
     f"SmolLM2-135M had {by_alpha[least]:,} bytes of parameters with alpha {least}, and {by_alpha[most]:,} with alpha {most} (measured, CPU). It is one multiplier.",
-)
-
-# %%
-# @title The code behind these verdicts
-seven = Setup(model="Llama-2-7B", gpu="A100-80GB", seq_len=2048, autocast="bf16", optimizer="adamw_fused")
-
-
-def saved_by_q_and_v(checkpointing):
-    setup = seven.replace(dtype="bf16", checkpointing=checkpointing)
-    return (
-        1
-        - estimate(setup.replace(lora_targets=["q_proj", "v_proj"])).peak_bytes / estimate(setup).peak_bytes
-    )
-
-
-advice(
-    "Put LoRA only on q and v to save memory.",
-    "depends",
-    f"On checkpointing. For {seven.model} at {seven.seq_len:,} tokens and rank {seven.lora_rank}, it saves {saved_by_q_and_v(False):.0%} without "
-    f"checkpointing and {saved_by_q_and_v(True):.0%} with it (estimated).",
-)
-
-
-# %%
-# @title The code behind these verdicts
-def share_of_full(checkpointing):
-    setup = seven.replace(checkpointing=checkpointing)
-    return (
-        estimate(setup.replace(dtype="bf16")).peak_bytes / estimate(setup.replace(method="full")).peak_bytes
-    )
-
-
-advice(
-    "LoRA takes 15 to 20% of the memory of full fine-tuning.",
-    "depends",
-    f"On the activations, which LoRA keeps. For {seven.model} at {seven.seq_len:,} tokens, against full fine-tuning in mixed precision, it is "
-    f"{share_of_full(True):.0%} with checkpointing and {share_of_full(False):.0%} without (estimated). "
-    f"For SmolLM2-135M in fp32 it was {by_rank[8].peak_bytes / full.peak_bytes:.0%} ({source_of(by_rank[8], full)}).",
-)
-
-
-# %%
-# @title The code behind these verdicts
-def saved_by_last_layers(checkpointing):
-    setup = seven.replace(dtype="bf16", checkpointing=checkpointing)
-    return 1 - estimate(setup.replace(trainable_layers=2)).peak_bytes / estimate(setup).peak_bytes
-
-
-last_two = others["Rank 8 on the last 2 layers"]
-advice(
-    "Train only the last layers to save memory.",
-    "depends",
-    "On checkpointing, which removes the same activations. Without it, LoRA on the last 2 layers saved SmolLM2-135M "
-    f"{1 - last_two.peak_bytes / by_rank[8].peak_bytes:.0%} ({source_of(last_two, by_rank[8])}). For {seven.model} it "
-    f"saves {saved_by_last_layers(False):.0%} without checkpointing and {saved_by_last_layers(True):.0%} with it "
-    "(estimated). It also changes what the model can learn.",
-)
-
-whole = estimate(forum)
-at_most = 1 - estimate(forum.replace(trainable_layers=2)).peak_bytes / whole.peak_bytes
-advice(
-    "Switch on use_llama_pro to save memory.",
-    at_most > 0.05,
-    "LLaMA Pro adds new layers to a model and trains only those. LLaMA-Factory's flag adds nothing: it only limits "
-    f"training to 2 evenly spaced layers. For {forum.model} with LoRA and checkpointing, even the last 2 layers would "
-    f"save only {at_most:.1%} (estimated), because the frozen weights stay.",
 )
 
 # %% [markdown]
@@ -330,6 +269,75 @@ advice(
 # 1. LoRA removes gradients and optimizer state. **The frozen weights and the activations stay.**
 # 2. An adapter parameter costs 12 to 16 bytes, and at rank 8 or 16 there are too few to matter. Alpha costs nothing.
 # 3. If a low-rank run does not fit, look at the weights' dtype, the length and checkpointing, not at the rank.
+
+# %% [markdown]
+# ## Extra: more advice
+
+# %%
+# @title The code behind these verdicts
+seven = Setup(model="Llama-2-7B", gpu="A100-80GB", seq_len=2048, autocast="bf16", optimizer="adamw_fused")
+
+
+def saved_by_q_and_v(checkpointing):
+    setup = seven.replace(dtype="bf16", checkpointing=checkpointing)
+    return (
+        1
+        - estimate(setup.replace(lora_targets=["q_proj", "v_proj"])).peak_bytes / estimate(setup).peak_bytes
+    )
+
+
+advice(
+    "Put LoRA only on q and v to save memory.",
+    "depends",
+    f"That depends on checkpointing. For {seven.model} at {seven.seq_len:,} tokens and rank {seven.lora_rank}, it saves {saved_by_q_and_v(False):.0%} without "
+    f"checkpointing and {saved_by_q_and_v(True):.0%} with it (estimated).",
+)
+
+
+# %%
+# @title The code behind these verdicts
+def share_of_full(checkpointing):
+    setup = seven.replace(checkpointing=checkpointing)
+    return (
+        estimate(setup.replace(dtype="bf16")).peak_bytes / estimate(setup.replace(method="full")).peak_bytes
+    )
+
+
+advice(
+    "LoRA takes 15 to 20% of the memory of full fine-tuning.",
+    "depends",
+    f"That depends on the activations, which LoRA keeps. For {seven.model} at {seven.seq_len:,} tokens, against full fine-tuning in mixed precision, it is "
+    f"{share_of_full(True):.0%} with checkpointing and {share_of_full(False):.0%} without (estimated). "
+    f"For SmolLM2-135M in fp32 it was {by_rank[8].peak_bytes / full.peak_bytes:.0%} ({source_of(by_rank[8], full)}).",
+)
+
+
+# %%
+# @title The code behind these verdicts
+def saved_by_last_layers(checkpointing):
+    setup = seven.replace(dtype="bf16", checkpointing=checkpointing)
+    return 1 - estimate(setup.replace(trainable_layers=2)).peak_bytes / estimate(setup).peak_bytes
+
+
+last_two = others["Rank 8 on the last 2 layers"]
+advice(
+    "Train only the last layers to save memory.",
+    "depends",
+    "That depends on checkpointing, which removes the same activations. Without it, LoRA on the last 2 layers saved SmolLM2-135M "
+    f"{1 - last_two.peak_bytes / by_rank[8].peak_bytes:.0%} ({source_of(last_two, by_rank[8])}). For {seven.model} it "
+    f"saves {saved_by_last_layers(False):.0%} without checkpointing and {saved_by_last_layers(True):.0%} with it "
+    "(estimated). It also changes what the model can learn.",
+)
+
+whole = estimate(forum)
+at_most = 1 - estimate(forum.replace(trainable_layers=2)).peak_bytes / whole.peak_bytes
+advice(
+    "Switch on use_llama_pro to save memory.",
+    at_most > 0.05,
+    "LLaMA Pro adds new layers to a model and trains only those. LLaMA-Factory's flag adds nothing: it only limits "
+    f"training to 2 evenly spaced layers. For {forum.model} with LoRA and checkpointing, even the last 2 layers would "
+    f"save only {at_most:.1%} (estimated), because the frozen weights stay.",
+)
 
 # %% [markdown]
 # ## Test yourself

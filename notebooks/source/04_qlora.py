@@ -13,13 +13,14 @@ import torch
 import torch.nn.functional as F
 from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
-from vramlab import GiB, MiB, Setup, estimate, model_shape, size, sweep, this_gpu
+from vramlab import GiB, MiB, Setup, about, estimate, model_shape, sweep, this_gpu
 from vramlab.bench import with_bitsandbytes
 from vramlab.teach import (
     Explorer,
     Guess,
     advice,
     bars,
+    checked,
     diagram,
     finish_lesson,
     quiet_libraries,
@@ -57,7 +58,8 @@ guess
 #
 # In our runs, QLoRA uses NF4 with double quantization. We measure LoRA steps on
 # [lesson 00](00_where_memory_goes.ipynb)'s **scale model**, here with eight layers. Its 64 tokens stand for about 512
-# in a 7B model. The last bar adds peft's `prepare_model_for_kbit_training`, a line that most QLoRA scripts contain.
+# in a 7B model. The last bar adds a line that most QLoRA scripts contain, peft's
+# `prepare_model_for_kbit_training`. "k-bit" means 4 or 8 bits. The line turns all that is not quantized into fp32.
 
 # %%
 scale_model = Setup(model=MODEL, gpu=this_gpu(), count_workspace=False, layers=8, vocab=2000)
@@ -75,29 +77,32 @@ runs = sweep(
 
 ratio = runs["QLoRA"].peak_bytes / runs["16-bit"].peak_bytes
 guess.reveal(100 * ratio, source_of(runs["16-bit"], runs["QLoRA"]))
-bars(runs, f"When the weights are most of the peak, QLoRA takes {ratio:.0%} of the memory")
+bars(runs, f"On {lora.seq_len:,} tokens, QLoRA takes {ratio:.0%} of the memory of 16-bit LoRA")
 
 # %% [markdown]
 # Four bits are a quarter of sixteen, but the peak is more than a quarter. The embedding and the head are never
 # quantized. And each matrix is unpacked to 16 bits for the moment of its product, which is the grey component. The
-# preparing line adds some memory back: it turns everything that is not quantized into fp32, for accuracy.
+# preparing line adds some memory back.
 #
 # ### What QLoRA does not change
 #
-# Only the weights became smaller. So let's make the rest large: a sequence eight times as long, and no checkpointing.
+# Only the weights became smaller. So let's make the rest large: a sequence four times as long, and no checkpointing.
 
 # %%
-longer = {"seq_len": 8 * small.seq_len, "checkpointing": False}
-long_runs = sweep({"16-bit": lora.replace(**longer), "QLoRA": qlora.replace(**longer)})
+longer = {"seq_len": 4 * small.seq_len, "checkpointing": False}
+long_runs = sweep({name: runs[name].setup.replace(**longer) for name in ("16-bit", "int8", "QLoRA")})
 
 long_ratio = long_runs["QLoRA"].peak_bytes / long_runs["16-bit"].peak_bytes
 bars(
     long_runs,
-    f"QLoRA does not reduce activations or logits: when those are large, it saves only {1 - long_ratio:.0%}",
+    f"On {longer['seq_len']:,} tokens, QLoRA takes {long_ratio:.0%}: it does not reduce activations, and int8 adds to them",
 )
 
 # %% [markdown]
 # QLoRA saves about the same number of bytes as before. It is a fix for large weights, and not for long sequences.
+#
+# int8 even *adds* activations, because each 8-bit layer holds on to its input until the backward pass. On a long
+# sequence that can cancel the saving.
 #
 # ### The price: a higher loss
 #
@@ -148,7 +153,10 @@ bits = {name: pair[0] for name, pair in results.items()}
 rise = {name: max(0, pair[1] - results["16-bit"][1]) for name, pair in results.items()}
 panels(
     {"Bits per weight, with the scales": bits, "Rise in the loss on English text": rise},
-    "Before any fine-tuning, eight bits hardly change this small model's loss; four bits raise it",
+    checked(
+        "Before any fine-tuning, eight bits hardly change this small model's loss; four bits raise it",
+        rise["int8"] < rise["NF4"] / 2,
+    ),
     f"{source}, SmolLM2-135M on {tokens.numel()} tokens",
     digits=2,
 )
@@ -266,7 +274,7 @@ bars(
 #
 # The last bar is a warning. Once the weights are small, the other components decide, and QLoRA does nothing for them.
 #
-# Start from "QLoRA", and find the longest sequence that fits. Then choose a T4, load as fp16, and find the largest
+# Start from "QLoRA". What is the longest sequence that fits? Then choose a T4, load as fp16, and find the largest
 # model that it can train.
 
 # %%
@@ -294,8 +302,8 @@ seven = Setup(model="Llama-2-7B", gpu="RTX 4090", dtype="bf16", checkpointing=Tr
 advice(
     "Loading the weights in 8 bits saves 30% of the memory.",
     "depends",
-    f"On the weights' share of the peak. For {seven.model} it saves {saved_by_int8(seven):.0%} at {seven.seq_len:,} tokens with checkpointing, "
-    f"and {saved_by_int8(seven.replace(seq_len=4096, checkpointing=False)):.0%} at 4,096 without (estimated).",
+    f"That depends on the weights' share of the peak. For {seven.model} it saves {saved_by_int8(seven):.0%} at {seven.seq_len:,} tokens with checkpointing, "
+    f"and {saved_by_int8(seven.replace(seq_len=4096, checkpointing=False)):.0%} at 4,096 without. There, int8's extra activations cancel most of the saving (estimated).",
 )
 
 long = seven.replace(quantization="nf4", double_quant=True, seq_len=8192)
@@ -303,9 +311,9 @@ llama, qwen = estimate(long), estimate(long.replace(model="Qwen2.5-7B"))
 advice(
     "With QLoRA, 7B reaches 8K tokens on 24 GB.",
     "depends",
-    f"On the vocabulary. With checkpointing, {seven.model} takes {size(llama.peak_bytes)} and Qwen2.5-7B "
-    f"{size(qwen.peak_bytes)} of the card's {size(seven.card.capacity_bytes)}, which is {qwen.verdict} (estimated). "
-    f"{size(qwen.parts['logits'])} of Qwen's is logits, and lesson 07 removes those.",
+    f"That depends on the vocabulary. With checkpointing, {seven.model} takes {about(llama.peak_bytes)} and Qwen2.5-7B "
+    f"{about(qwen.peak_bytes)} of the card's {about(seven.card.capacity_bytes)}, which is {qwen.verdict} (estimated). "
+    f"{about(qwen.parts['logits'])} of Qwen's is logits, and lesson 07 removes those.",
 )
 
 # %% [markdown]
@@ -321,14 +329,19 @@ advice(
     "QLoRA is faster.",
     min(slowdowns) < 1,
     f"In {len(pairs)} pairs of runs on a T4, QLoRA took {min(slowdowns):.1f} to {max(slowdowns):.1f} times as long "
-    "(published). It does the same products, and has to unpack each matrix first. Those runs were also prepared for "
-    "k-bit training, so part of the gap is fp32 arithmetic. "
-    "On a newer card, with autocast and thousands of tokens per step, the two are estimated within 10% of each other, "
-    "in either order: peft makes an fp32 copy of each adapter's input only for plain LoRA, which can cost as much as "
-    "unpacking. That is inside the estimate's error, so it names no winner there.",
+    "(published). It does the same products, and must unpack each matrix first. Those runs also did some arithmetic in "
+    "fp32, so on your card the gap may be much smaller.",
 )
 
 # %% [markdown]
+# <details><summary>Note: how large is the gap on a newer card?</summary>
+#
+# With autocast and thousands of tokens per step, we estimate that the two are within 10% of each other. That is less
+# than the estimate's error, so it names no winner. Unpacking costs QLoRA time. But plain LoRA loses about as much,
+# because peft copies each adapter's input to fp32.
+#
+# </details>
+#
 # So QLoRA will not help "Ten hours per epoch". Lesson 09 looks for what would.
 #
 # ## In your own run
@@ -376,7 +389,8 @@ advice(
 #
 # <details><summary>A QLoRA run fits at 1,024 tokens and not at 8,192. Would fewer bits fix it?</summary>
 #
-# Probably not. What grew is the activations and the logits, and quantization does not change those.
+# Probably not. What grew is the activations and the logits, and 4-bit weights do not reduce those. int8 even adds
+# activations.
 #
 # </details>
 #

@@ -14,7 +14,8 @@ from itertools import count, pairwise, product
 import torch
 from transformers import AutoModelForCausalLM
 
-from vramlab import Setup, estimate, model_shape, size, sweep, this_gpu
+from vramlab import Setup, about, estimate, model_shape, size, sweep, this_gpu
+from vramlab.bench import require_room
 from vramlab.teach import (
     Explorer,
     Guess,
@@ -26,6 +27,7 @@ from vramlab.teach import (
     quiet_libraries,
     saved_for_backward,
     show_device,
+    sorted_numbers,
     source_of,
     source_on,
 )
@@ -60,12 +62,17 @@ diagram("scores")
 
 
 # %%
-def one_layer():
-    options = {"attn_implementation": "eager", "num_hidden_layers": 1}
+def one_layer(length, attention="eager"):
+    # Stop here if that length would need more memory than this machine has.
+    require_room(
+        Setup(model=MODEL, gpu=this_gpu(), method="full", layers=1, seq_len=length, attention=attention)
+    )
+    options = {"attn_implementation": attention, "num_hidden_layers": 1}
     return AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32, **options).to(device)
 
 
-def show_largest_saved(model, length):
+def show_largest_saved(length):
+    model = one_layer(length)
     tokens = torch.randint(model.config.vocab_size, (1, length), device=device)
     with saved_for_backward(model) as saved:
         model(tokens, labels=tokens, use_cache=False)
@@ -78,8 +85,8 @@ def show_largest_saved(model, length):
         print(f"  {dimensions:>14}  {size(n_bytes):>10}")
 
 
-for length in (400, 800):
-    show_largest_saved(one_layer(), length)
+for length in sorted_numbers(400, 800):
+    show_largest_saved(length)
 
 # %% [markdown]
 # Most shapes have the length in them once, and those doubled: the logits (49152 wide), the MLP's tensors (1536) and
@@ -93,16 +100,16 @@ for length in (400, 800):
 
 # %%
 small = Setup(model=MODEL, gpu=this_gpu(), count_workspace=False, layers=2, vocab=1000)
-lengths = (256, 512, 1024, 2048, 4096)  # try others. Your guess is about the last two, so those always run
-eager = sweep({n: small.replace(seq_len=n, attention="eager") for n in sorted({*lengths, 2048, 4096})})
+lengths = [256, 512, 1024, 2048, 4096]  # try others. Your guess is about the last two, so those always run
+eager = sweep({n: small.replace(seq_len=n, attention="eager") for n in sorted_numbers(lengths, 2048, 4096)})
 sdpa = sweep({n: small.replace(seq_len=n) for n in eager})
 
 factor = eager[4096].peak_bytes / eager[2048].peak_bytes
 guess.reveal(factor, source_of(eager[2048], eager[4096]))
-bars(
-    {f"{n:,} tokens": run for n, run in eager.items()},
-    "With eager attention, the scores soon take most of the memory",
-)
+longest = eager[max(eager)]
+share = longest.parts["attention"] / longest.peak_bytes
+title = f"With eager attention, the scores are {share:.0%} of the peak at {max(eager):,} tokens"
+bars({f"{n:,} tokens": run for n, run in eager.items()}, title)
 
 # %% [markdown]
 # The dark red component, "attention", is the scores. It starts small, but it grows four times at each doubling. That
@@ -115,9 +122,10 @@ def factors(runs):
     return {f"{a:,} → {b:,}": runs[b].peak_bytes / runs[a].peak_bytes for a, b in pairwise(runs)}
 
 
+with_sdpa = sdpa[4096].peak_bytes / sdpa[2048].peak_bytes
 panels(
     {"Factor with eager attention": factors(eager), "Factor with SDPA": factors(sdpa)},
-    "Doubling the tokens multiplies the peak by up to 4 with eager attention, and by less than 2 with SDPA",
+    f"From 2,048 tokens to 4,096, the peak grows {factor:.1f} times with eager attention, and {with_sdpa:.1f} times with SDPA",
     f"{source_of(*eager.values(), *sdpa.values())}, {this_gpu() or 'CPU'}",
     same_scale=True,
 )
@@ -130,33 +138,31 @@ panels(
 # $$\text{peak} = \text{fixed} + \text{per token} \times n + \text{per pair} \times n^2$$
 #
 # The first two are from lesson 00. The third is one fp32 score for each pair of tokens, in each head of each layer.
-# The backward pass of one layer needs two more tensors of that shape, for their gradients. On a GPU it needs a third,
-# as scratch for the same step.
+#
+# With eager attention, the peak can come at two moments. One is the loss. The other is the last layer's backward pass.
+# By then the logits and one MLP are freed, but it needs two more tensors like the scores. On a GPU it needs a third.
 
 # %%
 shape = model_shape(MODEL, small.layers, small.vocab)
 fixed = 4 * (shape.parameters + 3 * sdpa[2048].trainable_parameters)
 of_hidden = 8 if this_gpu() else 6  # the saved tensors of the hidden size, as lesson 00 counted them
 per_token = 4 * (shape.layers * (of_hidden * shape.hidden + 4 * shape.intermediate) + 3 * shape.vocab)
-temporaries = 3 if this_gpu() else 2
-per_pair = 4 * shape.heads * (shape.layers + temporaries)
+per_pair = 4 * shape.heads * shape.layers
 
-formulas = {
-    "eager": lambda n: fixed + per_token * n + per_pair * n**2,
-    "SDPA": lambda n: fixed + per_token * n,
-}
+
+def with_eager(n):
+    at_the_loss = fixed + per_token * n + per_pair * n**2
+    freed = 4 * (3 * shape.vocab + 4 * shape.intermediate) * n
+    temporaries = 4 * shape.heads * (3 if this_gpu() else 2) * n**2
+    return max(at_the_loss, at_the_loss - freed + temporaries)
+
+
+formulas = {"eager": with_eager, "SDPA": lambda n: fixed + per_token * n}
 series = {"eager": list(eager.values()), "SDPA": list(sdpa.values())}
-curves(
-    series,
-    "seq_len",
-    "Eager attention is quadratic in the length; SDPA, which stores no scores, is linear",
-    formulas=formulas,
-)
+title = "Eager attention is quadratic in the length; SDPA, which stores no scores, is linear"
+curves(series, "seq_len", title, formulas=formulas)
 
 # %% [markdown]
-# For eager attention the formula is a few percent high. That peak comes in the backward pass, which has already freed
-# the logits and the last layer's MLP.
-#
 # The largest term decides the factor: 1 for the fixed term, 2 for the linear one and 4 for the quadratic one. The
 # quadratic term passes the linear one at $n = \text{per token} / \text{per pair}$. For a 7B model we can read both
 # terms from an estimate.
@@ -174,33 +180,30 @@ print(f"{seven.model}: the terms cross at {crossing:,.0f} tokens (estimated)")
 # %% [markdown]
 # So at ordinary lengths, the scores are already larger than all the other activations.
 #
-# ### ★ And the KV cache?
+# ### And the KV cache?
 #
-# Attention turns each token into a **query** (what it looks for), a **key** (what it offers) and a **value** (what it
-# hands over); a score is a query times a key. When a model *generates* text, it stores the keys and values of earlier
-# tokens so as not to redo them. That is the **KV cache**. Training reads a whole sequence at once and has no use for
-# it. What if it is left on?
+# When a model *generates* text, it stores the keys and values of earlier tokens (lesson 00), so that it need not
+# compute them again. That is the **KV cache**. Training reads a whole sequence at once and has no use for it. What if
+# it is left on? To be fair to this advice we use SDPA, so that no scores make the cache look small.
 
 
 # %%
-def weigh_cache(model, length):
+def weigh_cache(length):
+    model = one_layer(length, attention="sdpa")
     tokens = torch.randint(model.config.vocab_size, (1, length), device=device)
     with saved_for_backward(model) as saved:
-        output = model(tokens, labels=tokens, use_cache=True)
+        cache = model.model(tokens, use_cache=True).past_key_values
 
-    cache = next(value for value in output.values() if hasattr(value, "layers"))
     in_cache = sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers)
-    in_layer = sum(tensor.nbytes for tensor in saved if model.config.vocab_size not in tensor.shape)
-    print(
-        f"One layer, {length} tokens: cache {size(in_cache)}, saved for the backward pass {size(in_layer)}"
-    )
+    in_layer = sum(tensor.nbytes for tensor in saved if tensor.shape[-2:] != (length, length))
+    print(f"One layer, {length} tokens: cache {size(in_cache)}, activations {size(in_layer)}")
     return in_cache / in_layer
 
 
-cache_share = weigh_cache(one_layer(), length=800)
+cache_share = weigh_cache(length=800)
 
 # %% [markdown]
-# That is only two narrow tensors per layer. Switch it off, but expect a small saving.
+# That is only two tensors per layer, of the ten or more that it saves. Switch it off, but expect a small saving.
 #
 # ## ★ Scale up
 #
@@ -218,8 +221,8 @@ def dies_at(setup):
 print(f"checkpointing  load  attention   at {seven.seq_len:,}   out of memory by (estimated)")
 for on, dtype, kind in product((True, False), ("bf16", "fp32"), ("sdpa", "eager")):
     setup = seven.replace(autocast="bf16", checkpointing=on, dtype=dtype, attention=kind)
-    peak_size = size(estimate(setup).peak_bytes)
-    print(f"{'on' if on else 'off':14} {dtype}  {kind:9}  {peak_size}   {dies_at(setup):6,} tokens")
+    peak_size = about(estimate(setup).peak_bytes)
+    print(f"{'on' if on else 'off':14} {dtype}  {kind:9}  {peak_size:>9}   {dies_at(setup):6,} tokens")
 
 # %%
 described = seven.replace(autocast="bf16", checkpointing=True)
@@ -242,6 +245,8 @@ curves(lines, "seq_len", title, limit=True, mark=seven.seq_len)
 # too. In fp32, short sequences would have failed too. So **eager attention** explains the post best. We cannot see
 # their script, but we know what to ask.
 #
+# ### ★ Your turn
+#
 # Take the last preset and double the length twice. Then do it with SDPA, and with checkpointing. With both, choose
 # Qwen2.5-7B: which component grows fastest now?
 
@@ -259,10 +264,6 @@ Explorer(presets, ["seq_len", "batch_size", "attention", "dtype", "checkpointing
 # </details>
 #
 # ## ★ Check the advice
-#
-# Some more advice comes up. A **sliding window**, as in Mistral-7B, lets a token see only the last 4,096 before it.
-# And a long text can be split into shorter sequences. Some replies also blame the **position embeddings**, which tell
-# the model where each token is, or the **mask**, which hides later tokens.
 
 
 # %%
@@ -277,56 +278,18 @@ steep = peak(worst, seq_len=16384) / peak(worst, seq_len=8192)
 advice(
     "Twice the length takes twice (or four times) the memory.",
     "depends",
-    f"On whether the weights, the activations or attention's scores are largest. Doubling took {factor:.1f} times in the scale model with eager attention ({source_of(eager[2048], eager[4096])}). For {seven.model} it takes {mild:.1f} times with SDPA and "
+    f"That depends on whether the weights, the activations or attention's scores are largest. Doubling took {factor:.1f} times in the scale model with eager attention ({source_of(eager[2048], eager[4096])}). For {seven.model} it takes {mild:.1f} times with SDPA and "
     f"checkpointing, from 2,048 tokens, and {steep:.1f} times with neither, from 8,192 (estimated).",
 )
+llama, activations = model_shape(seven.model), estimate(seven).parts["activations"]
+in_cache = (
+    2 * llama.layers * llama.kv_heads * llama.head_dim * 2 * seven.seq_len
+)  # keys and values, 2 bytes each
 advice(
     "The KV cache is the killer.",
-    cache_share > 0.5,
-    f"Left on, it was {cache_share:.0%} of the size of what a layer of SmolLM2-135M saved ({source_on(device)}). It matters when generating.",
-)
-
-# %%
-# @title The code behind these verdicts
-mistral = seven.replace(model="Mistral-7B-v0.1", seq_len=8192)  # this version has the window; v0.3 has none
-window, no_window = peak(mistral), peak(mistral, model="Mistral-7B-Instruct-v0.3")
-advice(
-    "A sliding window saves memory on long sequences.",
-    window < no_window,
-    f"Mistral-7B at 8,192 tokens with SDPA takes {size(window)} with the window and {size(no_window)} without (estimated). The activations "
-    "stay, and the window needs a square mask.",
-)
-whole, one_by_one, together = (
-    peak(seven, seq_len=4096),
-    peak(seven, seq_len=1024),
-    peak(seven, seq_len=1024, batch_size=4),
-)
-advice(
-    "Split long texts into chunks to save memory.",
-    "depends",
-    f"On whether the chunks share a batch. For {seven.model}, with LoRA on q and v, one sequence of 4,096 tokens takes {size(whole)}. Its four chunks take {size(one_by_one)} one at a time, and "
-    f"{size(together)} as one batch (estimated, SDPA). Either way the model no longer sees across the cuts.",
-)
-
-
-# %%
-# @title The code behind these verdicts
-def positions_and_mask(model, length):
-    given = {}
-    model.model.layers[0].register_forward_pre_hook(
-        lambda _, __, inputs: given.update(inputs), with_kwargs=True
-    )
-    with torch.no_grad():
-        model.model(torch.zeros(1, length, dtype=torch.long, device=device), use_cache=False)
-    return sum(tensor.nbytes for tensor in given["position_embeddings"]), given["attention_mask"].nbytes
-
-
-positions, mask = positions_and_mask(one_layer(), 2048)
-advice(
-    "The position embeddings or the attention mask fill the card.",
-    positions + mask > eager[2048].peak_bytes / 4,
-    f"At 2,048 tokens the position embeddings took {size(positions)} and eager attention's mask {size(mask)} ({source_on(device)}). "
-    f"All layers share both. The scores took {size(eager[2048].parts['attention'])} ({eager[2048].source}).",
+    max(cache_share, in_cache / activations) > 0.5,
+    f"Left on, it was {cache_share:.0%} of the size of SmolLM2-135M's activations ({source_on(device)}). For {seven.model} at "
+    f"{seven.seq_len:,} tokens it is {about(in_cache)}, beside {about(activations)} of activations (estimated). It matters when generating.",
 )
 
 # %% [markdown]
@@ -353,6 +316,57 @@ advice(
 # 2. The quadratic term is attention's scores. Eager attention stores them, and at 7B they are soon larger than the
 #    other activations.
 # 3. Without them, length is paid in activations and logits, and what counts is **batch size × length**.
+
+# %% [markdown]
+# ## Extra: more advice
+
+# %% [markdown]
+# Some more advice comes up. A **sliding window**, as in Mistral-7B, lets a token see only the last 4,096 before it.
+# And a long text can be split into shorter sequences. Some replies also blame the **position embeddings**, which tell
+# the model where each token is, or the **mask**, which hides later tokens.
+
+# %%
+# @title The code behind these verdicts
+mistral = seven.replace(model="Mistral-7B-v0.1", seq_len=8192)  # this version has the window; v0.3 has none
+window, no_window = peak(mistral), peak(mistral, model="Mistral-7B-Instruct-v0.3")
+advice(
+    "A sliding window saves memory on long sequences.",
+    window < no_window,
+    f"Mistral-7B at 8,192 tokens with SDPA takes {about(window)} with the window and {about(no_window)} without (estimated). The activations "
+    "stay, and the window needs a square mask.",
+)
+whole, one_by_one, together = (
+    peak(seven, seq_len=4096),
+    peak(seven, seq_len=1024),
+    peak(seven, seq_len=1024, batch_size=4),
+)
+advice(
+    "Split long texts into chunks to save memory.",
+    "depends",
+    f"That depends on whether the chunks share a batch. For {seven.model}, with LoRA on q and v, one sequence of 4,096 tokens takes {about(whole)}. Its four chunks take {about(one_by_one)} one at a time, and "
+    f"{about(together)} as one batch (estimated, SDPA). Either way the model no longer sees across the cuts.",
+)
+
+
+# %%
+# @title The code behind these verdicts
+def positions_and_mask(model, length):
+    given = {}
+    model.model.layers[0].register_forward_pre_hook(
+        lambda _, __, inputs: given.update(inputs), with_kwargs=True
+    )
+    with torch.no_grad():
+        model.model(torch.zeros(1, length, dtype=torch.long, device=device), use_cache=False)
+    return sum(tensor.nbytes for tensor in given["position_embeddings"]), given["attention_mask"].nbytes
+
+
+positions, mask = positions_and_mask(one_layer(2048), 2048)
+advice(
+    "The position embeddings or the attention mask fill the card.",
+    positions + mask > eager[2048].peak_bytes / 4,
+    f"At 2,048 tokens the position embeddings took {size(positions)} and eager attention's mask {size(mask)} ({source_on(device)}). "
+    f"All layers share both. The scores took {about(eager[2048].parts['attention'])} ({eager[2048].source}).",
+)
 
 # %% [markdown]
 # ## Test yourself

@@ -14,19 +14,22 @@ import torch.nn.functional as F
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoModelForCausalLM
 
-from vramlab import Setup, estimate, model_shape, size, sweep, this_gpu
+from vramlab import MiB, Setup, about, estimate, model_shape, size, sweep, this_gpu
+from vramlab.bench import require_room
 from vramlab.teach import (
     Explorer,
     Guess,
     advice,
     bars,
-    curves,
+    checked,
     diagram,
     finish_lesson,
     quiet_libraries,
     saved_for_backward,
     show_device,
+    sorted_numbers,
     source_of,
+    timelines,
 )
 from vramlab.teach.panels import panels
 
@@ -48,13 +51,14 @@ guess
 # %% [markdown]
 # ## ★ Measure
 #
-# Here is eager attention, complete. Each query scores every key. A **mask** hides the tokens that come later.
+# Here is eager attention, complete. Each token's query scores every token's key. A **mask** hides the tokens that come later.
 # **Softmax** turns each token's scores into weights that add up to 1, and the result is the weighted mean of the
 # values.
 
 # %%
 torch.manual_seed(0)
 heads, n, width = 9, 1024, 64
+require_room(Setup(model=MODEL, gpu=this_gpu(), layers=1, vocab=2000, seq_len=n, attention="eager"))
 q, k, v = (torch.randn(1, heads, n, width, device=device, requires_grad=True) for _ in range(3))
 later = torch.ones(n, n, dtype=torch.bool, device=device).triu(1)
 
@@ -82,8 +86,10 @@ print("Same result:", torch.allclose(eager_attention(q, k, v), result, atol=1e-4
 
 # %% [markdown]
 # The second function is SDPA. A **kernel** is one routine that runs on the device, and a **fused** kernel does
-# several operations together, so that the results between them are never written to memory. SDPA chooses among
-# several kernels:
+# several operations together, so that the results between them are never written to memory. SDPA uses a fused
+# kernel where it can. Otherwise it falls back to its **math** kernel, without a warning.
+#
+# <details><summary>Note: SDPA's four kernels</summary>
 #
 # | Kernel | Stores the scores? | Runs on |
 # |---|---|---|
@@ -92,25 +98,28 @@ print("Same result:", torch.allclose(eager_attention(q, k, v), result, atol=1e-4
 # | memory-efficient | no | any GPU, also a T4 or V100, in fp32, and with padding |
 # | math | **yes**, in fp32 | anything: SDPA falls back to it, without a warning |
 #
+# </details>
+#
 # Let's measure whole steps on [lesson 00](00_where_memory_goes.ipynb)'s **scale model**, with eager attention, the
 # math kernel and a fused kernel.
 
 # %%
 small = Setup(model=MODEL, gpu=this_gpu(), count_workspace=False, layers=4, vocab=2000)
-lengths = sorted({512, 1024, 2048})  # keep 2,048, which your guess is about
+lengths = sorted_numbers([512, 1024], 2048)  # try others in the list. Your guess is about 2,048
 eager = sweep({n: small.replace(seq_len=n, attention="eager") for n in lengths})
 fused = sweep({n: small.replace(seq_len=n, attention="sdpa") for n in lengths})
 (math,) = sweep([small.replace(seq_len=2048, attention="sdpa_math")])
 
 saving = {n: 1 - fused[n].peak_bytes / eager[n].peak_bytes for n in lengths}
 guess.reveal(100 * saving[2048], source_of(eager[2048], fused[2048]))
-bars(
-    {"Eager": eager[2048], "SDPA, math kernel": math, "SDPA, fused kernel (flash attention)": fused[2048]},
-    f"At 2,048 tokens flash attention saves {saving[2048]:.0%}; SDPA's math kernel saves nothing",
+math_share = math.peak_bytes / eager[2048].peak_bytes
+timelines(
+    {"Eager": eager[2048], "SDPA, math kernel": math, "Flash attention": fused[2048]},
+    f"At 2,048 tokens flash attention saves {saving[2048]:.0%}. If SDPA falls back to its math kernel, it takes {math_share:.0%} of eager's peak",
 )
 
 # %% [markdown]
-# The fused kernel removes the scores, in dark red. (Its peak then comes earlier in the step, at the logits.) The math
+# The fused kernel removes the scores, in dark red, and nothing else. The math
 # kernel is as large as eager attention, so asking for `"sdpa"` does not prove that you got a fused kernel.
 #
 # The scores are quadratic in the length. So the saving is not a fixed percentage.
@@ -118,7 +127,9 @@ bars(
 # %%
 panels(
     {"Share of the peak that is saved (%)": {f"{n:,} tokens": 100 * saving[n] for n in lengths}},
-    "The longer the sequence, the more flash attention saves",
+    checked(
+        "The longer the sequence, the more flash attention saves", sorted(saving, key=saving.get) == lengths
+    ),
     f"{source_of(*eager.values(), *fused.values())}, {this_gpu() or 'CPU'}",
     digits=0,
 )
@@ -127,26 +138,15 @@ panels(
 # ### ★ Why do some people see no saving?
 #
 # Many people switch flash attention on, and nothing changes. Most of them have checkpointing on, and short sequences.
-# Checkpointing matters more in a deep model, so here the scale model has four times the layers, and four times the
-# vocabulary to keep its proportions.
+# To show that, we use a deeper scale model.
 
 # %%
-deep = small.replace(layers=16, vocab=8000, seq_len=512)
-checkpointed = deep.replace(checkpointing=True)
-twist = sweep(
-    {
-        "Eager": deep.replace(attention="eager"),
-        "Flash attention": deep,
-        "Eager, checkpointing": checkpointed.replace(attention="eager"),
-        "Flash attention, checkpointing": checkpointed,
-    }
-)
-hidden_saving = (
-    1 - twist["Flash attention, checkpointing"].peak_bytes / twist["Eager, checkpointing"].peak_bytes
-)
-bars(
+checkpointed = small.replace(layers=16, vocab=8000, seq_len=512, checkpointing=True)
+twist = sweep({"Eager": checkpointed.replace(attention="eager"), "Flash attention": checkpointed})
+hidden_saving = 1 - twist["Flash attention"].peak_bytes / twist["Eager"].peak_bytes
+timelines(
     twist,
-    f"On short sequences, checkpointing hides flash attention's saving: it falls to {hidden_saving:.0%}",
+    f"With checkpointing, on {checkpointed.seq_len:,} tokens, flash attention saves {hidden_saving:.0%}",
 )
 
 # %% [markdown]
@@ -191,38 +191,22 @@ for attention in (eager_attention, blockwise_attention):
 # again in the backward pass.) On a GPU it is faster because each block stays in fast on-chip memory. **Memory becomes
 # linear in the length; the work stays quadratic.**
 #
-# So the saving should be lesson 05's quadratic term.
+# What it removes is lesson 05's quadratic term: a square for each head of each layer, and the backward pass's two or
+# three more.
 
 # %%
 shape = model_shape(MODEL, small.layers, small.vocab)
-fixed = 4 * (shape.parameters + 3 * fused[2048].trainable_parameters)
-of_hidden = 8 if this_gpu() else 6  # the saved tensors of the hidden size, as lesson 00 counted them
-per_token = 4 * (shape.layers * (of_hidden * shape.hidden + 4 * shape.intermediate) + 3 * shape.vocab)
-temporaries = 3 if this_gpu() else 2  # in the backward pass, as in lesson 05
-per_pair = 4 * shape.heads * (shape.layers + temporaries)
-
-formulas = {
-    "eager": lambda n: fixed + per_token * n + per_pair * n**2,
-    "flash attention": lambda n: fixed + per_token * n,
-}
-series = {"eager": list(eager.values()), "flash attention": list(fused.values())}
-curves(
-    series,
-    "seq_len",
-    "Flash attention removes the quadratic term, and leaves a straight line",
-    formulas=formulas,
-)
+squares = shape.layers + (3 if this_gpu() else 2)
+for length, run in eager.items():
+    formula = 4 * shape.heads * squares * length**2
+    print(
+        f"Scores at {length:5,} tokens: {run.source} {run.largest['attention'] / MiB:3.0f} MiB, formula {formula / MiB:3.0f} MiB"
+    )
 
 # %% [markdown]
-# The upper curve is a little high, as in lesson 05: at that peak, the logits and one MLP are already freed.
-#
 # ### ★ Which kernel did I get?
 #
-# This model has **grouped-query attention**: its 9 heads share 3 sets of keys and values. transformers hands the
-# shared keys to SDPA as they are, and the memory-efficient kernel refuses them. On a T4 or V100, or in fp32, flash is
-# not available either, so the math kernel runs. Preparing a model for k-bit training makes its attention fp32, so
-# QLoRA scripts meet this on new cards too. `measure` copies the keys out to avoid it; your own script may not. The
-# trap ends with torch 2.14, whose memory-efficient kernel takes shared keys (pytorch#191085). PyTorch's profiler tells you what happened:
+# The setting tells you only what you asked for. PyTorch's profiler tells you what ran:
 
 
 # %% tags=["nbval-ignore-output"]
@@ -241,12 +225,27 @@ def show_kernel():
 show_kernel()
 
 # %% [markdown]
-# If that name ends in `math`, you are paying for the scores. This model is in fp32, so expect that on any GPU. In 16
-# bits, expect it on a T4 or V100, unless the batch is padded: with a mask, transformers copies the keys out itself.
+# If that name ends in `math`, you are paying for the scores. That is common on a T4 or V100, and in fp32. This model is
+# in fp32, so expect that on any GPU. "In your own run" has the fix.
+#
+# <details><summary>Note: why does SDPA fall back there?</summary>
+#
+# The flash kernel needs 16 bits and a newer card. So on a T4 or V100, or in fp32, only the memory-efficient kernel is
+# left.
+#
+# Most models have **grouped-query attention**: several heads share one set of keys and values. Before torch 2.14, the
+# memory-efficient kernel refuses shared keys. So the math kernel runs.
+#
+# The fix is to copy the keys for every head. `measure` does that, and so does transformers for a padded batch.
+#
+# QLoRA scripts meet the same trap on new cards, if they call `prepare_model_for_kbit_training` and leave autocast
+# off. That makes attention fp32.
+#
+# </details>
 #
 # ## ★ Scale up
 #
-# Here is the case's model, first in their run and then on one long sequence.
+# Here is the case's run. The post does not name its LoRA targets, so we take q and v.
 
 # %%
 forum = Setup(
@@ -257,34 +256,27 @@ forum = Setup(
     batch_size=4,
     seq_len=1024,
 )
-long = forum.replace(batch_size=1, seq_len=12288, checkpointing=True)
-short_label, long_label = (
-    f"{forum.batch_size} × {forum.seq_len:,} tokens",
-    f"{long.seq_len:,} tokens, checkpointing",
-)
 presets = {
-    f"{short_label}, eager": forum.replace(attention="eager"),
-    f"{short_label}, SDPA": forum,
-    f"{short_label}, flash-attn": forum.replace(attention="flash_attention_2"),
-    f"{long_label}, eager": long.replace(attention="eager"),
-    f"{long_label}, SDPA": long,
+    "Eager": forum.replace(attention="eager"),
+    "SDPA": forum,
+    "The flash-attn package": forum.replace(attention="flash_attention_2"),
 }
 big = {name: estimate(setup) for name, setup in presets.items()}
+with_eager, built_in, package = big.values()
 bars(
     big,
-    f"{forum.model}: SDPA needs far less than eager attention, and the flash-attn package saves no more",
+    f"{forum.model}: SDPA saves {about(with_eager.peak_bytes - built_in.peak_bytes)} against eager attention. "
+    f"The flash-attn package saves {about(built_in.peak_bytes - package.peak_bytes)} more",
 )
 
 # %% [markdown]
-# The post does not name its LoRA targets; we took q and v. Whichever they are, the second and third bars are the
-# same. transformers uses SDPA by default, so the run very likely had a fused kernel already. (It also reports only
-# 60% of the card in use, well below these bars. Lesson 09 comes back to that.)
+# transformers uses SDPA by default, so the run very likely had a fused kernel already.
 #
-# On the long sequence even checkpointing cannot hide the scores: one layer's worth is too much.
+# ### Your turn
 #
-# Start from the last preset. From what length does eager attention take more than SDPA? Then set 4,096 tokens, switch
-# checkpointing off and tick "Padded batch". What does that cost with `sdpa`, and with `flash_attention_2`, the
-# `flash-attn` package? Last, untick it and choose `sdpa_math`, which a plain script often gets on a T4 or V100.
+# Start from "SDPA", with batch size 1 and checkpointing. From what length does eager attention take more than SDPA?
+# Then set 4,096 tokens, switch checkpointing off and tick "Padded batch". What does that cost with `sdpa`, and with
+# `flash_attention_2`, the `flash-attn` package?
 
 # %%
 Explorer(presets, ["attention", "dtype", "seq_len", "batch_size", "checkpointing", "padded"])
@@ -295,21 +287,21 @@ Explorer(presets, ["attention", "dtype", "seq_len", "batch_size", "checkpointing
 # They begin to differ at about 4,096 tokens, where one layer's scores become as large as the logits. At 8,192 tokens
 # eager attention takes 44.4 GiB and SDPA 29.8 GiB. Without checkpointing, padding takes SDPA from 41.2 GiB to 43.4
 # GiB: sequences of unequal length need a mask, a square that every layer keeps. The package needs no mask, so it
-# stays at 41.2 GiB. The math kernel takes 93.0 GiB.
+# stays at 41.2 GiB.
 #
 # </details>
 #
 # ## ★ Check the advice
-#
-# For the claim about speed we count FLOPs, multiplications and additions. In the forward pass a token costs 2 for
-# each weight that it meets, and in every layer attention adds 4 × the model's width for each token that it looks at.
 
 # %%
 # @title The code behind these verdicts
 qwen = model_shape(forum.model)
+long = forum.replace(batch_size=1, seq_len=12288, checkpointing=True)
+short_label = f"{forum.batch_size} × {forum.seq_len:,} tokens"
 
 
 def attention_share(n):
+    """A token costs 2 FLOPs for each weight, and in each layer 4 × the width for each token that it looks at."""
     in_weights = 2 * (qwen.layers * qwen.layer_parameters + qwen.vocab * qwen.hidden)
     in_attention = 4 * qwen.layers * qwen.hidden * n  # with the masked half, as eager attention does
     return in_attention / (in_weights + in_attention)
@@ -322,8 +314,8 @@ def saved_by_fused(setup):
 advice(
     "Flash attention saves 30% of the memory.",
     "depends",
-    f"On length and checkpointing. Against eager attention it saved the scale model {saving[2048]:.0%} at 2,048 tokens, and "
-    f"{hidden_saving:.0%} at {deep.seq_len} with checkpointing ({source_of(eager[2048], fused[2048], *twist.values())}); for {forum.model}, {saved_by_fused(forum):.0%} on {short_label} without, and "
+    f"That depends on length and checkpointing. Against eager attention it saved the scale model {saving[2048]:.0%} at 2,048 tokens, and "
+    f"{hidden_saving:.0%} at {checkpointed.seq_len} with checkpointing ({source_of(eager[2048], fused[2048], *twist.values())}); for {forum.model}, {saved_by_fused(forum):.0%} on {short_label} without, and "
     f"{saved_by_fused(long):.0%} on one sequence of {long.seq_len:,} with it (estimated).",
 )
 advice(
@@ -332,24 +324,11 @@ advice(
     f"It is {attention_share(1024):.0%} of {forum.model}'s forward FLOPs there, and {attention_share(32768):.0%} at 32,768 tokens "
     "(formula). Eager attention also takes time to read and write its scores, which FLOPs do not show.",
 )
-
-# %%
-# @title The code behind these verdicts
-built_in, package = estimate(forum), estimate(forum.replace(attention="flash_attention_2"))
 advice(
     "You must build flash-attn.",
     package.peak_bytes < 0.99 * built_in.peak_bytes,
-    f"{forum.model} on {short_label} takes {size(built_in.peak_bytes)} with PyTorch's own kernel and {size(package.peak_bytes)} with the "
+    f"{forum.model} on {short_label} takes {about(built_in.peak_bytes)} with PyTorch's own kernel and {about(package.peak_bytes)} with the "
     "package (estimated). The package helps on long sequences that need a mask.",
-)
-older = estimate(
-    forum.replace(gpu="V100-32GB", dtype="fp16", attention="sdpa_math", batch_size=1, seq_len=4096)
-)
-advice(
-    "flash_attn: auto means flash attention.",
-    "depends",
-    f"On the card. LLaMA-Factory's auto leaves the choice to transformers, which picks SDPA: a fused kernel on an A6000, but "
-    f"for {forum.model} on a V100 the math kernel, with {size(older.largest['attention'])} of scores at {older.setup.seq_len:,} tokens (estimated).",
 )
 
 # %% [markdown]
@@ -373,8 +352,7 @@ advice(
 #     trainer.train()  # raises an error where it would have used the math kernel
 # ```
 #
-# Before torch 2.14, the fix on a T4, on a V100 or in fp32 is to have transformers copy the grouped keys out. It has no setting for that, but in
-# version 5 this works:
+# If you get the math kernel, use torch 2.14 or later. With an older torch and transformers 5, this is the fix:
 #
 # ```python
 # import transformers.integrations.sdpa_attention as sdpa
@@ -382,7 +360,7 @@ advice(
 # sdpa.use_gqa_in_sdpa = lambda *args, **kwargs: False
 # ```
 #
-# **If `flash-attn` will not build,** in this order:
+# <details><summary>Note: if <code>flash-attn</code> will not build</summary>
 #
 # 1. Use SDPA, and check the kernel. Most runs can stop here.
 # 2. Check the card. FlashAttention-2 needs compute capability 8 or more; no build will make it run on a T4 or V100.
@@ -394,6 +372,8 @@ advice(
 #
 # Older posts suggest `xformers`. SDPA's memory-efficient kernel came from that library, so you have it already.
 #
+# </details>
+#
 # ## ★ Key points
 #
 # 1. Flash attention gives the **same result** without storing the scores. It removes the quadratic term of memory,
@@ -401,6 +381,21 @@ advice(
 # 2. Its saving is **no fixed percentage**: near zero on short sequences with checkpointing, and most of the peak on
 #    long ones.
 # 3. PyTorch has it built in, but falls back to the math kernel without a warning. **Check which kernel ran.**
+
+# %% [markdown]
+# ## Extra: more advice
+
+# %%
+# @title The code behind these verdicts
+older = estimate(
+    forum.replace(gpu="V100-32GB", dtype="fp16", attention="sdpa_math", batch_size=1, seq_len=4096)
+)
+advice(
+    "flash_attn: auto means flash attention.",
+    "depends",
+    f"That depends on the card. LLaMA-Factory's auto leaves the choice to transformers, which picks SDPA: a fused kernel on an A6000, but "
+    f"for {forum.model} on a V100 the math kernel, with {about(older.largest['attention'])} of scores at {older.setup.seq_len:,} tokens (estimated).",
+)
 
 # %% [markdown]
 # ## Test yourself

@@ -18,12 +18,13 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoModelForCausalLM
 
-from vramlab import MiB, Setup, estimate, model_shape, size, sweep, this_gpu
+from vramlab import MiB, Setup, about, estimate, model_shape, size, sweep, this_gpu
 from vramlab.teach import (
     Explorer,
     Guess,
     advice,
     bars,
+    checked,
     diagram,
     finish_lesson,
     peak_of,
@@ -127,11 +128,10 @@ compare_losses(lora_model().get_base_model(), chunk=16)
 
 # %% [markdown]
 # That is a **chunked loss**. In training, each chunk is also checkpointed, or its logits would be kept for the
-# backward pass after all. It is the idea behind the losses of the Liger and Unsloth libraries, and TRL's default from
-# version 1.7.
+# backward pass after all. The Liger and Unsloth libraries do that, and TRL does it by default.
 #
 # Now whole steps, on 16 layers and one sequence of 1,024 tokens, with chunks of 256. We keep the whole vocabulary,
-# because the logits are the subject here. (A library may choose larger chunks, and save less.)
+# because the logits are the subject here.
 
 # %%
 small = Setup(model=MODEL, gpu=this_gpu(), count_workspace=False, layers=16, seq_len=1024)
@@ -141,7 +141,9 @@ setups = {
     "+ chunked loss": small.replace(checkpointing=True, loss="chunked"),
 }
 runs = sweep(setups)
-timelines(runs, "Checkpointing removes most activations; a chunked loss then removes most logits")
+peaks = [run.peak_bytes for run in runs.values()]
+title = f"Checkpointing removes most activations, for {flops / plain_flops - 1:.0%} more arithmetic; a chunked loss then removes most logits"
+timelines(runs, checked(title, peaks[0] > peaks[1] > peaks[2]))
 
 # %% [markdown]
 # With checkpointing, the activations (orange) rise only briefly, once for each layer as it is run again. The logits
@@ -175,7 +177,9 @@ splits = {
     "Batch 1": short,
 }
 split = sweep(splits)
-bars(split, "Under LoRA, the batch size sets the memory; accumulation adds almost none")
+at_batch_1 = [run.peak_bytes for run in split.values() if run.setup.batch_size == 1]
+title = "The batch size sets the memory; accumulation adds almost none, and gives the same gradients"
+bars(split, checked(title, max(at_batch_1) < 1.1 * min(at_batch_1)))
 
 # %% [markdown]
 # The first three bars train the same thing. The last three take almost the same memory. So accumulation saves nothing
@@ -199,19 +203,140 @@ def formula(setup):
     return fixed + 4 * setup.tokens * shape.layers * layer + 12 * with_logits * shape.vocab
 
 
-predicted = {name: formula(run.setup) for name, run in runs.items()}
 for name, run in runs.items():
     print(
-        f"{name:14} {run.source} {run.peak_bytes / MiB:5,.0f} MiB, formula {predicted[name] / MiB:5,.0f} MiB"
+        f"{name:14} {run.source} {run.peak_bytes / MiB:5,.0f} MiB, formula {formula(run.setup) / MiB:5,.0f} MiB"
     )
-bars(runs, "Each fix reduces one component, and the formula predicts all three peaks", formula=predicted)
 
 # %% [markdown]
 # The formula leaves out the activations of the one layer that is being recomputed, because here they are smaller than
 # the logits. On a long enough sequence with both fixes, that one layer sets the peak.
 #
-# ### Two common mistakes
+# ### A small model can have large logits
 #
+# A model's name tells you its weights. The logits depend on its vocabulary, which the name does not tell. Gemma 3 has
+# 262,144 tokens in its vocabulary, even at its smallest size.
+
+# %%
+gemma = model_shape("gemma-3-270m")
+print(
+    f"Its weights in fp32: {about(4 * gemma.parameters)}. Logits: {about(12 * gemma.vocab)} per token (formula)."
+)
+print(f"So {4 * gemma.parameters // (12 * gemma.vocab)} tokens take as much as the whole model.")
+
+# %% [markdown]
+# ## ★ Scale up
+#
+# Recent 7B models have very large vocabularies too. Here is "Three seconds per step", moved to a 24 GB card, with the
+# fixes added one at a time.
+
+# %%
+forum = Setup(
+    model="Qwen2.5-7B",
+    gpu="RTX 4090",
+    dtype="bf16",
+    lora_targets=["q_proj", "v_proj"],
+    batch_size=4,
+    seq_len=1024,
+)
+both = forum.replace(checkpointing=True, loss="chunked")
+presets = {
+    f"{forum.batch_size} × {forum.seq_len:,} tokens": forum,
+    "+ checkpointing": forum.replace(checkpointing=True),
+    "+ chunked loss": both,
+    "+ batch 1, with accumulation": both.replace(batch_size=1, grad_accumulation=forum.batch_size),
+}
+big = {name: estimate(setup) for name, setup in presets.items()}
+first, *_, last = big.values()
+title = f"{forum.model}: three fixes take the peak from {about(first.peak_bytes)} to {about(last.peak_bytes)}, and none changes the gradients"
+timelines(big, title, limit=True)
+
+# %% [markdown]
+# None of these changes what the model learns. So try them first, before you round the weights to 4 bits or truncate
+# your samples.
+#
+# ### Your turn
+#
+# Start from the first preset and choose only the chunked loss. Then only checkpointing. Now do the same for
+# Llama-2-7B, whose vocabulary is a fifth of the size. Which fix matters less there?
+
+# %%
+Explorer(presets, ["checkpointing", "loss", "batch_size", "grad_accumulation", "seq_len", "method"])
+
+# %% [markdown]
+# <details><summary><b>Answer</b></summary>
+#
+# Qwen2.5-7B starts at 41.2 GiB. The chunked loss alone saves 6.5 GiB, and checkpointing alone 19.2 GiB. For
+# Llama-2-7B checkpointing saves about the same, but the chunked loss saves only 1.2 GiB, because a small vocabulary
+# makes few logits.
+#
+# </details>
+#
+# ## ★ Check the advice
+
+# %%
+# @title The code behind these verdicts
+off, on = (estimate(forum.replace(gpu="A6000", checkpointing=switch)) for switch in (False, True))
+advice(
+    "Checkpointing is faster.",
+    flops < plain_flops,
+    f"SmolLM2-135M's LoRA step took {flops / plain_flops - 1:.0%} more FLOPs ({source_on(device)}). A step of {forum.model} on an A6000 would take "
+    f"{on.step_seconds / off.step_seconds - 1:.0%} longer (estimated). Switch it on when you need the memory.",
+)
+long = forum.replace(batch_size=1, seq_len=8192, checkpointing=True)
+alone, accumulated = estimate(long), estimate(long.replace(grad_accumulation=8))
+advice(
+    "If a long sequence does not fit, use accumulation.",
+    accumulated.peak_bytes < alone.peak_bytes,
+    f"{forum.model} on one sequence of {long.seq_len:,} tokens takes {about(alone.peak_bytes)}, and {about(accumulated.peak_bytes)} with accumulation "
+    "(estimated). It splits a batch between its sequences, and cannot split a sequence.",
+)
+tiny = estimate(Setup(model="gemma-3-270m", gpu="T4", batch_size=8, seq_len=1024, checkpointing=True))
+advice(
+    "A 270M model fits anywhere.",
+    tiny.verdict == "fits",
+    f"On 8 sequences of 1,024 tokens, gemma-3-270m's logits take {about(tiny.parts['logits'])}, more than a T4 has. With a "
+    f"chunked loss the peak is {about(estimate(tiny.setup.replace(loss='chunked')).peak_bytes)} (estimated).",
+)
+
+# %% [markdown]
+# ## In your own run
+#
+# | | transformers | TRL | LLaMA-Factory |
+# |---|---|---|---|
+# | Checkpointing | `gradient_checkpointing=True`, or from 5.23 `activation_checkpointing` | on by default | on unless `disable_gradient_checkpointing: true` |
+# | Chunked loss | `use_liger_kernel=True`, with the `liger-kernel` package | the default from 1.7 | `enable_liger_kernel: true` |
+# | Accumulation | `gradient_accumulation_steps=8` | the same | the same |
+#
+# <details><summary>Note: each library's chunked loss</summary>
+#
+# Those libraries choose other chunks than our 256 tokens, so a `Setup` has `loss="liger"` and `loss="trl_chunked"` for
+# them. `use_liger_kernel` also brings Liger's kernels for the layers (lesson 13), which is `fused_kernels=True`. axolotl's
+# `chunked_cross_entropy` still makes all the logits, and saves only about half: `loss="axolotl_chunked"`.
+#
+# </details>
+#
+# Checkpointing works only in training mode, and `from_pretrained` returns a model in evaluation mode. `Trainer` calls
+# `model.train()` for you; a loop of your own must do so itself, or it gets no checkpointing and no warning.
+#
+# ```python
+# print("checkpointing:", model.is_gradient_checkpointing and model.training)  # from 5.23: is_activation_checkpointing
+# ```
+#
+# In your own loop, also write `loss = model(...).loss`. A variable that holds the whole output keeps one more copy of
+# the logits alive through the backward pass.
+#
+# ## ★ Key points
+#
+# 1. **Checkpointing** removes most activations, for about 40% more work. A **chunked loss** removes most logits. With
+#    one of them, the peak moves to the other's component.
+# 2. **Accumulation** lets you lower the batch size and keep the effective batch. It cannot go below one sequence.
+# 3. All three give the **same gradients**, so try them before any fix that changes the training.
+
+# %% [markdown]
+# ## Extra: two common mistakes
+
+# %% [markdown]
 # **A mean of means.** `gradients_of` gives every micro-batch the same weight, which is right only when they hold the
 # same number of tokens. Otherwise a token in a short sequence counts for more than one in a long sequence. Sum the
 # tokens' losses, and divide by the tokens in the whole update. transformers' `Trainer` does that for you.
@@ -246,65 +371,10 @@ print(f"Above the weights ({source_on(device)}):")
 print(f"reentrant {older / MiB:.0f} MiB, not reentrant {newer / MiB:.0f} MiB")
 
 # %% [markdown]
-# ## ★ Scale up
-#
-# Recent 7B models have very large vocabularies too. Here is "Three seconds per step", moved to a 24 GB card, with the
-# fixes added one at a time.
-
-# %%
-forum = Setup(
-    model="Qwen2.5-7B",
-    gpu="RTX 4090",
-    dtype="bf16",
-    lora_targets=["q_proj", "v_proj"],
-    batch_size=4,
-    seq_len=1024,
-)
-both = forum.replace(checkpointing=True, loss="chunked")
-presets = {
-    f"{forum.batch_size} × {forum.seq_len:,} tokens": forum,
-    "+ checkpointing": forum.replace(checkpointing=True),
-    "+ chunked loss": both,
-    f"+ batch 1, accumulation {forum.batch_size}": both.replace(
-        batch_size=1, grad_accumulation=forum.batch_size
-    ),
-    "Checkpointing and chunked loss, 1 × 16,384 tokens": both.replace(batch_size=1, seq_len=16384),
-}
-big = {name: estimate(setup) for name, setup in presets.items()}
-bars(big, f"{forum.model}: after three fixes, little is left but the weights")
-
-# %% [markdown]
-# None of the first four bars changes what the model learns. That makes these the fixes to try first, before you round
-# the weights to 4 bits or truncate your samples. The last bar shows what the first two allow, only just: a sequence
-# 16 times as long.
-#
-# Start from the first preset and choose only the chunked loss. Then only checkpointing. Now do the same for
-# Llama-2-7B, whose vocabulary is a fifth of the size. Which fix matters less there?
-
-# %%
-Explorer(presets, ["checkpointing", "loss", "batch_size", "grad_accumulation", "seq_len", "method"])
-
-# %% [markdown]
-# <details><summary><b>Answer</b></summary>
-#
-# Qwen2.5-7B starts at 41.2 GiB. The chunked loss alone saves 6.5 GiB, and checkpointing alone 19.2 GiB. For
-# Llama-2-7B checkpointing saves about the same, but the chunked loss saves only 1.2 GiB, because a small vocabulary
-# makes few logits.
-#
-# </details>
-#
-# ## ★ Check the advice
+# ## Extra: more advice
 
 # %%
 # @title The code behind these verdicts
-off, on = (estimate(forum.replace(gpu="A6000", checkpointing=switch)) for switch in (False, True))
-advice(
-    "Checkpointing is faster.",
-    flops < plain_flops,
-    f"SmolLM2-135M's LoRA step took {flops / plain_flops - 1:.0%} more FLOPs ({source_on(device)}). A step of {forum.model} on an A6000 would take "
-    f"{on.step_seconds / off.step_seconds - 1:.0%} longer (estimated). Switch it on when you need the memory.",
-)
-
 full = Setup(
     model="Llama-2-7B", gpu="H200", method="full", dtype="bf16", optimizer="adamw_fused", seq_len=2048
 )
@@ -317,20 +387,9 @@ taken = ", ".join(f"{run.setup.grad_accumulation} took {run.peak_bytes / MiB:.0f
 advice(
     "Accumulation eats memory.",
     "depends",
-    f"On what trains, and only going from 1 to 2: then the gradients stay alive beside the next micro-batch's activations. "
+    f"That depends on what trains. From 2 on, the gradients stay in memory beside the next micro-batch's activations. "
     f"For the scale model under LoRA, {taken} ({source_of(*by_count)}). For {full.model} in full, 1 takes "
-    f"{size(one)}, 2 takes {size(two)} and 64 takes {size(many)} (estimated).",
-)
-
-# %%
-# @title The code behind these verdicts
-long = forum.replace(batch_size=1, seq_len=8192, checkpointing=True)
-alone, accumulated = estimate(long), estimate(long.replace(grad_accumulation=8))
-advice(
-    "If a long sequence does not fit, use accumulation.",
-    accumulated.peak_bytes < alone.peak_bytes,
-    f"{forum.model} on one sequence of {long.seq_len:,} tokens takes {size(alone.peak_bytes)}, and {size(accumulated.peak_bytes)} with accumulation "
-    "(estimated). It splits a batch between its sequences, and cannot split a sequence.",
+    f"{about(one)}, 2 takes {about(two)} and 64 takes {about(many)} (estimated).",
 )
 advice(
     "Change use_reentrant to save memory.",
@@ -360,7 +419,7 @@ def gain_from_batch_of_8(seq_len):
 advice(
     "Checkpointing is faster, because it allows a larger batch.",
     "depends",
-    f"On whether batch 1 kept the card busy. For {card.model} on an A6000, batch 8 with checkpointing has "
+    f"That depends on whether batch 1 kept the card busy. For {card.model} on an A6000, batch 8 with checkpointing has "
     f"{gain_from_batch_of_8(64):.1f} times the speed of batch 1 without it at 64 tokens, and "
     f"{gain_from_batch_of_8(2048):.1f} times at 2,048 (estimated). But at 64 tokens, batch 8 fits without it too.",
 )
@@ -379,40 +438,10 @@ plain, in_8_bits = estimate(off.setup), estimate(off.setup.replace(quantization=
 advice(
     "8-bit weights are a faster way to save memory than checkpointing.",
     "not settled here",
-    f"They reduce different components. {forum.model} takes {size(plain.peak_bytes)} with neither, "
-    f"{size(in_8_bits.peak_bytes)} in int8 and {size(on.peak_bytes)} with checkpointing (estimated). We have no int8 "
+    f"They reduce different components. {forum.model} takes {about(plain.peak_bytes)} with neither, "
+    f"{about(in_8_bits.peak_bytes)} in int8 and {about(on.peak_bytes)} with checkpointing (estimated). int8 halves the weights but adds activations. We have no int8 "
     "timings from a GPU. To settle it, time 50 steps each way on your card.",
 )
-
-# %% [markdown]
-# ## In your own run
-#
-# | | transformers | TRL | LLaMA-Factory |
-# |---|---|---|---|
-# | Checkpointing | `gradient_checkpointing=True`, or from 5.23 `activation_checkpointing` | on by default | on unless `disable_gradient_checkpointing: true` |
-# | Chunked loss | `use_liger_kernel=True`, with the `liger-kernel` package | the default from 1.7 | `enable_liger_kernel: true` |
-# | Accumulation | `gradient_accumulation_steps=8` | the same | the same |
-#
-# Those libraries choose other chunks than our 256 tokens, so a `Setup` has `loss="liger"` and `loss="trl_chunked"` for
-# them. `use_liger_kernel` also brings Liger's norm, RoPE and MLP kernels, which is `fused_kernels=True`. axolotl's
-# `chunked_cross_entropy` still makes all the logits, and saves only about half: `loss="axolotl_chunked"`.
-#
-# Checkpointing works only in training mode, and `from_pretrained` returns a model in evaluation mode. `Trainer` calls
-# `model.train()` for you; a loop of your own must do so itself, or it gets no checkpointing and no warning.
-#
-# ```python
-# print("checkpointing:", model.is_gradient_checkpointing and model.training)  # from 5.23: is_activation_checkpointing
-# ```
-#
-# In your own loop, also write `loss = model(...).loss`. A variable that holds the whole output keeps one more copy of
-# the logits alive through the backward pass.
-#
-# ## ★ Key points
-#
-# 1. **Checkpointing** removes most activations, for about 40% more work. A **chunked loss** removes most logits. With
-#    one of them, the peak moves to the other's component.
-# 2. **Accumulation** lets you lower the batch size and keep the effective batch. It cannot go below one sequence.
-# 3. All three give the **same gradients**, so try them before any fix that changes the training.
 
 # %% [markdown]
 # ## Test yourself

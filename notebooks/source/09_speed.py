@@ -8,7 +8,7 @@
 # [**Ten hours per epoch**](../docs/cases/ten-hours-per-epoch.md), Llama-3-8B takes ten hours on an RTX 3090, and the
 # forum cannot agree whether that is normal.
 #
-# The times that you measure here will differ from those stored in this notebook, which come from a CPU.
+# The stored times come from a CPU, and yours will differ.
 
 # %%
 import time
@@ -125,7 +125,10 @@ flop_shares = {name: 100 * kind.flops / all_flops for name, kind in kinds.items(
 time_shares = {name: 100 * kind.seconds / all_seconds for name, kind in kinds.items()}
 
 guess.reveal(time_shares["large matrix products"], "measured")
-title = "Operations with almost no FLOPs still take a real share of the time"
+title = (
+    f"Large products are {flop_shares['large matrix products']:.0f}% of the FLOPs, "
+    f"and {time_shares['large matrix products']:.0f}% of the time"
+)
 panels(
     {"Share of the FLOPs (%)": flop_shares, "Share of the time (%)": time_shares},
     title,
@@ -143,9 +146,14 @@ title = "On this machine, large products are limited by arithmetic, and elementw
 roofline(peak_rate, bandwidth, kinds, title, here)
 
 # %% [markdown]
-# Both axes are logarithmic. GFLOPS are billions of FLOPs per second, and TFLOPS trillions. (A point can lie a little
-# above the sloping line, if its tensors fit in the CPU's fast cache. On a GPU the points lie further below, because
-# the scale model's operations are so small that the GPU waits for Python.)
+# Both axes are logarithmic. GFLOPS are billions of FLOPs per second, and TFLOPS trillions.
+#
+# <details><summary>Note: points that are off the line</summary>
+#
+# A point can lie a little above the sloping line, if its tensors fit in the CPU's fast cache. On a GPU the points lie
+# further below, because the scale model's operations are so small that the GPU waits for Python.
+#
+# </details>
 #
 # For a whole step there is one standard number: **model FLOPs utilisation (MFU)**. It is the FLOPs that the step
 # needs, divided by the FLOPs that the device could do in that time. Recomputation does not count as needed.
@@ -154,44 +162,6 @@ roofline(peak_rate, bandwidth, kinds, title, here)
 print(f"MFU of the step: {all_flops / step_seconds / peak_rate:.0%} ({here})")
 
 # %% [markdown]
-# ### Can compiling help?
-#
-# `torch.compile` **fuses** elementwise operations: it makes one kernel from several, so the results between them are
-# never written to memory. It also stores fewer tensors, and recomputes the cheap ones. The price is the time to
-# compile. This cell takes up to a minute.
-
-
-# %% tags=["nbval-ignore-output", "timed"]
-def saved_bytes(model):
-    with saved_for_backward(model) as saved:
-        model(batch, labels=batch, use_cache=False)
-    return sum(tensor.nbytes for tensor in saved)
-
-
-def compare_compiled(model):
-    torch.compiler.reset()
-    model.enable_input_require_grads()  # then all the layers are alike, and one compilation serves them all
-    plain = {"seconds": seconds_for(step, model, batch), "saved": saved_bytes(model)}
-    options = compile_options()
-    for layer in model.get_base_model().model.layers:
-        layer.compile(**options)
-    start = now()
-    step(model, batch)
-    first = now() - start
-    return plain, {"first": first, "seconds": seconds_for(step, model, batch), "saved": saved_bytes(model)}
-
-
-plain, compiled = compare_compiled(lora_model())
-print(f"Plain:    {size(plain['saved'])} stored, {plain['seconds']:.2f} s per step ({here})")
-print(f"Compiled: {size(compiled['saved'])} stored, {compiled['seconds']:.2f} s per step")
-print(
-    f"The first compiled step took {compiled['first']:.0f} s. (It is quicker once PyTorch has cached the kernels.)"
-)
-
-# %% [markdown]
-# The gain comes mainly from the elementwise operations. Its size differs between machines, and between runs of this
-# cell. Compiling can pay only in a run of many steps. A new sequence length can make it compile again.
-#
 # ### Waiting is not computing
 #
 # A common fault is not in the step, but *between* steps: the device waits while the next batch is read and tokenized.
@@ -224,6 +194,7 @@ def two_timers(model, batches):
 
 
 # %% tags=["nbval-ignore-output", "timed"]
+# @title The code that times four loops
 def four_loops(model):
     delay = seconds_for(step, model, tokenize(texts[0]).to(device))
 
@@ -244,7 +215,7 @@ loops = four_loops(lora_model())
 waiting, computing = ({name: pair[index] for name, pair in loops.items()} for index in (0, 1))
 panels(
     {"Waiting for data (ms per step)": waiting, "Computing (ms per step)": computing},
-    "A worker removes a wait for data; the computing stays the same, apart from noise",
+    f"A worker cuts the wait for a slow drive from {waiting['Slow drive']:.0f} to {waiting['Slow drive, a worker']:.0f} ms. It does nothing for the computing",
     f"{here}; the slow drive is simulated",
     digits=0,
     same_scale=True,
@@ -284,48 +255,21 @@ print(f"{counted / 1e6:.0f} million FLOPs per token (measured), formula {predict
 #
 # ## Scale up
 #
-# A GPU has a roofline too. Here is the A6000's, from its published rates, with the operations of a 7B model in bf16.
-# Each is drawn at the best speed that it could reach.
-
-
-# %%
-def product(tokens, inputs, outputs):
-    numbers = tokens * inputs + inputs * outputs + tokens * outputs
-    return Work(flops=2 * tokens * inputs * outputs, n_bytes=2 * numbers)
-
-
-a6000, big = find_gpu("A6000"), model_shape("Qwen2.5-7B")
-operations = {
-    "MLP product, 4,096 tokens": product(4096, big.hidden, big.intermediate),
-    "MLP product, 64 tokens": product(64, big.hidden, big.intermediate),
-    "LoRA's thin product": product(4096, big.hidden, rank),
-    "adding two tensors": Work(flops=1, n_bytes=3 * 2),
-}
-title = f"On an {a6000.name}, only large products with many tokens can reach the peak rate"
-roofline(
-    a6000.tflops_16bit * 1e12,
-    a6000.memory_gb_per_s * 1e9,
-    operations,
-    title,
-    "published rates; estimated points",
-)
-
-# %% [markdown]
-# A GPU needs far more FLOPs per byte than a CPU to reach its peak. So the memory-bound operations matter even more,
-# and a step with few tokens is slow per token. What MFU do real runs reach? Here are the published runs of 7B models
-# whose settings we know.
+# What MFU do real GPUs reach? Here are the published runs of 7B models whose settings we know.
 
 # %%
 known = [run for run in published_runs().values() if run["match"] != "loose" and run["step_seconds"]]
-for card in ("T4", "A100-80GB"):
+for card in ("A100-80GB", "T4"):
     on_card = [run for run in known if run["setup"]["gpu"] == card and "-7b" in run["id"]]
     shares = [mfu(Setup(**run["setup"]), run["step_seconds"]) for run in on_card]
     print(f"{card:9} MFU of published runs:", ", ".join(f"{share:.0%}" for share in sorted(shares)))
 
 # %% [markdown]
-# A T4 has a low power limit, and slows its clock under load. `estimate` allows for that and for the memory-bound
-# operations, and gives a **healthy range** beside the lower bound. Its few constants were fitted on these two cards,
-# so take the range as a guide.
+# The T4's runs are slow for two reasons. They were prepared for k-bit training without autocast (lesson 04), so part
+# of their arithmetic ran in fp32. We estimate that this took a quarter to a third of their time. And a T4 has a low
+# power limit, so it slows down under load.
+#
+# `estimate` gives a **healthy range** beside the lower bound. It was fitted on these two cards, so take it as a guide.
 #
 # ### Three seconds per step
 #
@@ -355,22 +299,23 @@ for name, report in readings.items():
 
 reported = 3  # seconds per step
 print(f"As described, {reported} seconds is an MFU of {mfu(qwen, reported):.0%}")
-finding = "slow" if reported > estimate(qwen).step_seconds_range[1] else "not slow"
+low, high = estimate(qwen).step_seconds_range
 pace(
     readings,
     reported,
-    f"{qwen.model} on {qwen.gpu}: {reported} seconds per step is {finding} for the run in the post, but not for every setup",
+    f"The run in the post should take {low:.1f} to {high:.1f} s per step, and it takes {reported}",
 )
 
 # %% [markdown]
-# As described, one second would be better than a healthy run, and three is a little slow. But as described, the run
-# would nearly fill the card. Three other setups agree better with the 60%:
+# Three seconds is a little slow for the run in the post. But that run would nearly fill the card, and the post says
+# 60%. So the description is probably wrong somewhere. There are three likely readings:
 #
-# - Checkpointing is **on** after all. LLaMA-Factory ignores `gradient_checkpointing: false`, for example.
-# - The sequences are about 512 tokens long, and a step is **four micro-batches**.
-# - The sequences are that short, there is no accumulation, and the card spends most of its time **waiting**.
+# 1. Checkpointing is on after all (the second row). Then three seconds is normal.
+# 2. The sequences have about 512 tokens, and a step has four micro-batches (the last row). That is normal too.
+# 3. The sequences have about 512 tokens, and there is no accumulation (the third row). Then the card is **waiting**
+#    most of the time.
 #
-# Only the last is a fault. A look at what took effect, and then the two timers, would tell them apart.
+# Only the last is a fault. The two timers would show it.
 #
 # ### Ten hours per epoch
 #
@@ -394,11 +339,16 @@ for name, report in by_length.items():
     print(f"samples of {name:12} about {hours:4.1f} hours per epoch, {in_use:.1f} GiB in use (estimated)")
 
 seen = hours_reported * 3600 / (samples / llama.batch_size / llama.grad_accumulation)
-nearest = min(by_length, key=lambda name: abs(by_length[name].step_seconds - seen))
+healthy = [
+    name
+    for name, run in by_length.items()
+    if run.step_seconds_range[0] <= seen <= run.step_seconds_range[1]
+]
+samples_of = " or ".join(healthy) or "none of these lengths"
 pace(
     by_length,
     seen,
-    f"{llama.model} on {llama.gpu}: {hours_reported} hours per epoch ({seen:.1f} s per step) is normal if the samples have about {nearest}",
+    f"{hours_reported} hours per epoch ({seen:.1f} s per step) is normal for samples of {samples_of}",
 )
 
 # %% [markdown]
@@ -415,11 +365,11 @@ pace(
 # %%
 # @title The code behind these verdicts
 asked = estimate(qwen)
-low, high = asked.step_seconds_range
 advice(
     "Four sequences of 1,024 tokens at 7B should take 1 s on an A6000.",
     low <= 1 <= high,
-    f"At an MFU of 100% that LoRA step would take {asked.floor_seconds:.2f} s, and a healthy run takes {low:.1f} to {high:.1f} s (estimated).",
+    f"At an MFU of 100% that LoRA step would take {asked.floor_seconds:.2f} s, so 1 s needs an MFU of {mfu(qwen, 1):.0%}. "
+    f"None of our published runs comes near that. A healthy run takes {low:.1f} to {high:.1f} s (estimated).",
 )
 
 
@@ -433,24 +383,8 @@ short, long = (
 advice(
     "A bigger batch is faster.",
     "depends",
-    f"On whether the card is already busy. From batch 1 to 4, the tokens per second grow {short:.1f} times with sequences of 64 "
+    f"That depends on whether the card is already busy. From batch 1 to 4, the tokens per second grow {short:.1f} times with sequences of 64 "
     f"tokens, and {long:.1f} times with sequences of 1,024 (estimated, {qwen.model}).",
-)
-
-rank_8, rank_16, rank_128 = (estimate(llama.replace(lora_rank=r)).floor_seconds for r in (8, 16, 128))
-advice(
-    "Twice the rank is twice the compute.",
-    rank_16 > 1.5 * rank_8,
-    f"For {llama.model}, on all linear layers, rank 16 takes {rank_16 / rank_8 - 1:.1%} more FLOPs than rank 8, and rank 128 takes "
-    f"{rank_128 / rank_8 - 1:.0%} more (estimated).",
-)
-
-tokens_bytes = 3 * 8 * qwen.tokens  # the tokens, their labels and their mask, as 8-byte integers
-advice(
-    "Use pin_memory to feed the GPU faster.",
-    tokens_bytes / (qwen.card.pcie_gb_per_s * 1e9) > 0.01 * asked.floor_seconds,
-    f"It speeds up the copy to the card, and a batch of text is {size(tokens_bytes)}: "
-    f"{tokens_bytes / qwen.card.pcie_gb_per_s / 1e3:.0f} microseconds at PCIe's published rate. It matters for images.",
 )
 
 # %% tags=["nbval-ignore-output", "timed"]
@@ -458,17 +392,10 @@ advice(
 advice(
     "Use more data workers.",
     "depends",
-    f"On the wait. From a simulated slow drive, a worker cut it from {waiting['Slow drive']:.0f} to "
-    f"{waiting['Slow drive, a worker']:.0f} ms per step. Tokenizing in the loop, there were only "
-    f"{waiting['Tokenized in the loop']:.0f} ms to cut, beside {computing['Tokenized in the loop']:.0f} of computing "
+    f"That depends on the wait. From a simulated slow drive, a worker cut it from {waiting['Slow drive']:.0f} to "
+    f"{waiting['Slow drive, a worker']:.0f} ms per step. Tokenizing in the loop, the wait was only "
+    f"{waiting['Tokenized in the loop']:.1f} ms, beside {computing['Tokenized in the loop']:.0f} ms of computing "
     f"({here}).",
-)
-advice(
-    "torch.compile gives 20%.",
-    "not settled here",
-    f"The scale model kept {1 - compiled['saved'] / plain['saved']:.0%} fewer bytes for the backward pass, and a step took "
-    f"{compiled['seconds']:.2f} s in place of {plain['seconds']:.2f}, after {compiled['first']:.0f} s for the first "
-    f"({here}). Only your card can tell its own gain: time 50 steps each way, after the compiling is over.",
 )
 
 # %% [markdown]
@@ -497,6 +424,111 @@ SpeedCheck(presets, seconds=reported)
 #    run on a large card has an **MFU** of 30 to 50%, because many operations are memory-bound.
 # 2. Seconds per step mean nothing without the **tokens in a step**: real lengths, batch size and accumulation.
 # 3. Separate **waiting** from computing before you fix either.
+
+# %% [markdown]
+# ## Extra: can compiling help?
+
+# %% [markdown]
+# `torch.compile` **fuses** elementwise operations: it makes one kernel from several, so the results between them are
+# never written to memory. It also stores fewer tensors, and recomputes the cheap ones. The price is the time to
+# compile. This cell takes up to a minute.
+
+
+# %% tags=["nbval-ignore-output", "timed"]
+def saved_bytes(model):
+    with saved_for_backward(model) as saved:
+        model(batch, labels=batch, use_cache=False)
+    return sum(tensor.nbytes for tensor in saved)
+
+
+def compare_compiled(model):
+    torch.compiler.reset()
+    model.enable_input_require_grads()  # then all the layers are alike, and one compilation serves them all
+    plain = {"seconds": seconds_for(step, model, batch), "saved": saved_bytes(model)}
+    options = compile_options()
+    for layer in model.get_base_model().model.layers:
+        layer.compile(**options)
+    start = now()
+    step(model, batch)
+    first = now() - start
+    return plain, {"first": first, "seconds": seconds_for(step, model, batch), "saved": saved_bytes(model)}
+
+
+plain, compiled = compare_compiled(lora_model())
+print(f"Plain:    {size(plain['saved'])} stored, {plain['seconds']:.2f} s per step ({here})")
+print(f"Compiled: {size(compiled['saved'])} stored, {compiled['seconds']:.2f} s per step")
+print(
+    f"The first compiled step took {compiled['first']:.0f} s. (It is quicker once PyTorch has cached the kernels.)"
+)
+
+# %% [markdown]
+# The gain comes mainly from the elementwise operations. Its size differs between machines, and between runs of this
+# cell. Compiling can pay only in a run of many steps. A new sequence length can make it compile again.
+
+# %% tags=["nbval-ignore-output", "timed"]
+# @title The code behind these verdicts
+advice(
+    "torch.compile gives 20%.",
+    "not settled here",
+    f"The scale model kept {1 - compiled['saved'] / plain['saved']:.0%} fewer bytes for the backward pass, and a step took "
+    f"{compiled['seconds']:.2f} s in place of {plain['seconds']:.2f}, after {compiled['first']:.0f} s for the first "
+    f"({here}). Only your card can tell its own gain: time 50 steps each way, after the compiling is over.",
+)
+
+# %% [markdown]
+# ## Extra: a GPU's roofline
+
+# %% [markdown]
+# A GPU has a roofline too. Here is the A6000's, from its published rates, with the operations of a 7B model in bf16.
+# Each is drawn at the best speed that it could reach.
+
+
+# %%
+def product(tokens, inputs, outputs):
+    numbers = tokens * inputs + inputs * outputs + tokens * outputs
+    return Work(flops=2 * tokens * inputs * outputs, n_bytes=2 * numbers)
+
+
+a6000, big = find_gpu("A6000"), model_shape("Qwen2.5-7B")
+operations = {
+    "MLP product, 4,096 tokens": product(4096, big.hidden, big.intermediate),
+    "MLP product, 64 tokens": product(64, big.hidden, big.intermediate),
+    "LoRA's thin product": product(4096, big.hidden, rank),
+    "adding two tensors": Work(flops=1, n_bytes=3 * 2),
+}
+title = f"On an {a6000.name}, only large products with many tokens can reach the peak rate"
+roofline(
+    a6000.tflops_16bit * 1e12,
+    a6000.memory_gb_per_s * 1e9,
+    operations,
+    title,
+    "published rates; estimated points",
+)
+
+# %% [markdown]
+# A GPU needs far more FLOPs per byte than a CPU to reach its peak. So the memory-bound operations matter even more,
+# and a step with few tokens is slow per token.
+
+# %% [markdown]
+# ## Extra: more advice
+
+# %%
+# @title The code behind these verdicts
+rank_8, rank_16, rank_128 = (estimate(llama.replace(lora_rank=r)).floor_seconds for r in (8, 16, 128))
+advice(
+    "Twice the rank is twice the compute.",
+    rank_16 > 1.5 * rank_8,
+    f"For {llama.model}, on all linear layers, rank 16 takes {rank_16 / rank_8 - 1:.1%} more FLOPs than rank 8, and rank 128 takes "
+    f"{rank_128 / rank_8 - 1:.0%} more (estimated).",
+)
+
+tokens_bytes = 3 * 8 * qwen.tokens  # the tokens, their labels and their mask, as 8-byte integers
+advice(
+    "Use pin_memory to feed the GPU faster.",
+    tokens_bytes / (qwen.card.pcie_gb_per_s * 1e9) > 0.01 * asked.floor_seconds,
+    f"It speeds up the copy to the card, and a batch of text is {size(tokens_bytes)}: "
+    f"{tokens_bytes / qwen.card.pcie_gb_per_s / 1e3:.0f} microseconds at PCIe's published rate. It matters for images.",
+)
 
 # %% [markdown]
 # ## Test yourself

@@ -14,12 +14,13 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.integrations import sdpa_attention
 
-from vramlab import GiB, MiB, Setup, estimate, model_shape, plan, size, this_gpu
+from vramlab import GiB, MiB, Setup, about, estimate, model_shape, plan, this_gpu
 from vramlab.bench import memory_cap
 from vramlab.teach import (
     Explorer,
     Guess,
     advice,
+    checked,
     curves,
     diagram,
     finish_lesson,
@@ -128,7 +129,10 @@ print(f"The longest sample that fits: {(cap - fixed) / per_token:,.0f} tokens (f
 by_step(
     [peak / MiB for peak in peaks],
     "Peak memory (MiB)",
-    f"{len(peaks)} steps fit; the next sample is longer, and its peak is over the cap",
+    checked(
+        f"{len(peaks)} steps fit; the next sample is longer, and its peak is over the cap",
+        len(peaks) < len(lengths),
+    ),
     f"{source_on(device)}, {this_gpu() or 'CPU'}",
     formula=[(fixed + per_token * length) / MiB for length in lengths[: len(peaks) + 1]],
     limit=cap / MiB,
@@ -170,19 +174,26 @@ def three_ways(lengths, batch_size, room):
     }
 
 
+def worst_batch(batches):
+    return max(len(batch) * max(map(sum, batch)) for batch in batches)
+
+
 few, batch_size = sets["instructions"][:16], 4
+three = three_ways(few, batch_size, room=1024)
 layouts(
-    three_ways(few, batch_size, room=1024),
-    f"{len(few)} instructions in batches of {batch_size}: sorting and packing remove padding, but do not make the largest batch smaller",
+    three,
+    checked(
+        f"{len(few)} instructions in batches of {batch_size}: sorting and packing remove padding, but do not make the largest batch smaller",
+        min(map(worst_batch, three.values())) == worst_batch(three["As they come"]),
+    ),
     COUNTED,
 )
 
 # %%
 whole_set = three_ways(sets["instructions"], 8, room=2048)
 for name, batches in whole_set.items():
-    worst = max(len(batch) * max(map(sum, batch)) for batch in batches)
     print(
-        f"{name:12} {len(batches):3} batches of {len(batches[0])}, {padding_share(batches):3.0%} padding, the worst {worst:6,} tokens"
+        f"{name:12} {len(batches):3} batches of {len(batches[0])}, {padding_share(batches):3.0%} padding, the worst {worst_batch(batches):6,} tokens"
     )
 
 # %% [markdown]
@@ -227,34 +238,20 @@ print("The last equals the first, to four digits:", torch.allclose(sealed, alone
 
 # %% [markdown]
 # With the boundaries marked, the loss is the same. Without them it is a different number, here even a *better* one,
-# so the model is learning something else and nothing warns you. (transformers reads the boundaries only when there is
-# no `attention_mask` and no KV cache. Pass either, and they see each other again.)
+# so the model is learning something else and nothing warns you.
+#
+# <details><summary>Note: when transformers ignores the boundaries</summary>
+#
+# It reads them only when there is no `attention_mask` and no KV cache. Pass either, and the texts see each other
+# again.
+#
+# </details>
 #
 # ### Evaluation has a peak of its own
 #
-# One more thing stops runs halfway: the first **evaluation**, when the trainer stops to score samples that it does
-# not train on. That needs no gradients, so it should need little memory. But it has its own batch size, and the
-# default is 8.
-
-
-# %%
-@torch.no_grad()
-def peak_of_evaluation(model, tokens):
-    return peak_of(lambda: model(tokens, labels=tokens, use_cache=False), device)
-
-
-n = 200
-training = peak_of_step(lora_model(), random_tokens(n))
-print(
-    f"Training on 1 sample of {n} tokens: {training / MiB:3.0f} MiB above the weights ({source_on(device)})"
-)
-for at_once in (1, 8):
-    evaluation = peak_of_evaluation(lora_model(), random_tokens(n, at_once))
-    print(f"Evaluating {at_once} at a time:          {evaluation / MiB:3.0f} MiB")
-
-# %% [markdown]
-# Evaluation keeps no activations, but it still makes the logits. If your run dies at a round step number, and that
-# number moves with `eval_steps`, this is why.
+# One more thing stops runs halfway: the first **evaluation**, when the trainer scores samples that it does not train
+# on. It keeps no activations, but it still makes the logits. And it has its own batch size, which is 8 by default. If
+# your run always dies at the step that `eval_steps` names, this is why. The "Extra" below measures it.
 #
 # ## Scale up
 #
@@ -287,31 +284,34 @@ for name, reports in lines.items():
         f"{name:19} safe up to {plan(presets[name]).largest_seq_len:6,} tokens, out of memory {dead} (estimated)"
     )
 
-title = f"{forum.model} on {forum.gpu}: one long sample (the dotted line) can be too much for the card"
-curves(lines, "seq_len", title, limit=True, mark=max(sets["tool calls"]))
+calls = sets["tool calls"]
+too_long = sum(estimate(setup.replace(seq_len=max(calls))).verdict == "oom" for setup in presets.values())
+title = f"One sample of {max(calls):,} tokens (the dotted line) is too long for {too_long} of these {len(presets)} setups"
+curves(lines, "seq_len", title, limit=True, mark=max(calls))
 
 # %% [markdown]
-# The cutoff reserved nothing. It only failed to truncate, and the card's real limit is under a tenth of it. One
-# sample like that tool call is enough.
+# So the cutoff of 100,000 reserved no memory. It only let long samples through, and one of those can stop the run.
 #
-# But that cannot be the whole cause. The run had three epochs, so by 50% *every sample had already passed once*. A
-# sample that is simply too long would have stopped the first epoch. Unless the first evaluation fell at that point,
-# the most likely cause is a sample between "safe" and "out of memory", which fits in one epoch and not in the next.
-# Lesson 11 shows how that can be. Either way the fix is the same, and here is what it costs:
+# One puzzle is left. The run had three epochs, so at 50% every sample had already fitted once. Why would it fail the
+# second time? Look at the two lengths in each line above. Between "safe" and "out of memory", a sample may fit in one
+# epoch and not in the next. Lesson 11 shows why.
+#
+# Either way, the fix is a lower cutoff. Here is what it costs:
 
 # %%
-calls = sets["tool calls"]
 print("cutoff   truncated   tokens lost   worst peak (estimated, fused kernel)")
 for cutoff in (100_000, 4096, 2048, 1024, 512):
     cut, lost = sum(n > cutoff for n in calls), sum(max(0, n - cutoff) for n in calls)
     report = estimate(forum.replace(seq_len=min(cutoff, max(calls))))
     print(
-        f"{cutoff:7,} {cut:4} of {len(calls)} {lost / sum(calls):10.1%}      {size(report.peak_bytes)}: {report.verdict}"
+        f"{cutoff:7,} {cut:4} of {len(calls)} {lost / sum(calls):10.1%}      {about(report.peak_bytes)}: {report.verdict.replace('oom', 'out of memory')}"
     )
 
 # %% [markdown]
 # A cutoff of 2,048 truncates one sample in 300, and nearly halves the peak. A lower one saves little more, and loses
-# many tokens. (The case's 4,096 is enough too, but only just with the math kernel.) Remember what truncation removes:
+# many tokens. The case's 4,096 is safe with a fused kernel. With the math kernel it is just over the safe length.
+#
+# Remember what truncation removes:
 # the *end* of the sample, which is where the answer is. It is often better to drop the few long samples, or to split
 # them.
 #
@@ -343,7 +343,7 @@ modest, huge = peak_with_cutoff(512), peak_with_cutoff(100_000)
 advice(
     "cutoff_len reserves memory.",
     huge > modest,
-    f"In SmolLM2-135M, the same sample took {size(modest)} with a cutoff of 512, and {size(huge)} with 100,000 ({source_on(device)}). Only with "
+    f"In SmolLM2-135M, the same sample took {about(modest)} with a cutoff of 512, and {about(huge)} with 100,000 ({source_on(device)}). Only with "
     'packing, or padding="max_length", does every sequence grow to the cutoff.',
 )
 
@@ -351,7 +351,7 @@ plain, dense = (padding_share(whole_set[name]) for name in ("As they come", "Pac
 advice(
     "Packing is free speed.",
     "depends",
-    f"On your padding. For a set of short instructions at batch {len(whole_set['As they come'][0])}, it removes {1 - (1 - plain) / (1 - dense):.0%} of "
+    f"That depends on your padding. For a set of short instructions at batch {len(whole_set['As they come'][0])}, it removes {1 - (1 - plain) / (1 - dense):.0%} of "
     "the work. At batch 1 it helps only if the samples are too short to keep the card busy. It is not free: an epoch had "
     f"{len(whole_set['Packed'])} updates in place of {len(whole_set['As they come'])}. And unless their boundaries are "
     f"marked, packed texts see each other and the loss is wrong: {leaky:.2f}, not {alone:.2f} ({source_on(device)}).",
@@ -380,6 +380,25 @@ advice(
 #    nothing about the memory.
 # 2. A cutoff reserves nothing. **Choose it from your data's tail** and your card's limit.
 # 3. Sorting and packing remove padding, not the peak. Packed texts need their **boundaries** marked.
+
+# %% [markdown]
+# ## Extra: the peak of an evaluation
+
+
+# %%
+@torch.no_grad()
+def peak_of_evaluation(model, tokens):
+    return peak_of(lambda: model(tokens, labels=tokens, use_cache=False), device)
+
+
+n = 200
+training = peak_of_step(lora_model(), random_tokens(n))
+print(
+    f"Training on 1 sample of {n} tokens: {training / MiB:3.0f} MiB above the weights ({source_on(device)})"
+)
+for at_once in (1, 8):
+    evaluation = peak_of_evaluation(lora_model(), random_tokens(n, at_once))
+    print(f"Evaluating {at_once} at a time:          {evaluation / MiB:3.0f} MiB")
 
 # %% [markdown]
 # ## Test yourself

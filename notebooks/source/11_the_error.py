@@ -32,6 +32,7 @@ from vramlab.teach import (
     source_on,
 )
 from vramlab.teach.materials import published_runs
+from vramlab.teach.panels import panels
 from vramlab.teach.segments import AllocatorView, segments
 
 quiet_libraries()
@@ -92,8 +93,7 @@ segments(
 # is why `nvidia-smi` climbs and never falls. It is not a leak, and on a card with enough room it does no harm.
 #
 # Should you believe a modelled number? Here it is against a run that someone published from a real T4. Nothing in it
-# is fitted. (It is not always this close. [The accuracy page](../docs/accuracy.md) has the errors over twenty such
-# runs.)
+# is fitted. [The accuracy page](../docs/accuracy.md) has the errors over twenty such runs, and some are larger.
 
 # %%
 published = published_runs()["fitcheck-tinyllama-1.1b-chat-v1.0-lora-eager-b2-s1024"]
@@ -243,31 +243,47 @@ print("\nAfter the shorter sequences:", replay(later, room))
 # %% [markdown]
 # **The same sequence fits in one epoch and not in the next.** Whether it does depends on the holes that earlier
 # sequences left behind, and every epoch shuffles the samples again. That is what *tight* means, and it is how the run
-# in our case can pass every sample once and fail in its second epoch. Now the fixes.
+# in our case can pass every sample once and fail in its second epoch.
 
 # %%
-replays = {
-    "Default": replay(later, room),
-    "empty_cache() after each step": replay(later, room, empty_cache=True),
-    "max_split_size_mb:128": replay(later, room, max_split_size_mb=128),
-    "expandable_segments": replay(later, room, expandable_segments=True),
-}
-if not replays["Default"].failed:
+by_default = replay(later, room)
+if not by_default.failed:
     finding = "it runs, with holes"
 elif later.peak_bytes < room:
-    finding = (
-        "the default fails because its free memory is in pieces; each of three settings can prevent that"
-    )
+    finding = "the tensors would fit, but the free memory is in pieces"
 else:
     finding = "the tensors do not fit, and no setting helps"
-segments(replays, f"{this_run}: {finding}")
+segments({"After the shorter sequences": by_default}, f"{this_run}: {finding}")
 
 # %% [markdown]
-# In the first strip a small orange tensor lies in a large segment, as in the diagram, and there is no room for the
-# third copy of the logits. The next two never let that happen. The last has a hole too, but one whose pages could be
-# handed back if they were needed.
-#
-# For each setting, find the least room in which the run fits. Can any of them get below what the tensors need?
+# A small orange tensor lies in a large segment, as in the diagram, and there is no room for the third copy of the
+# logits. Now the fixes. For each, we look for the least room in which the run gets through.
+
+
+# %%
+def least_room(**setting):
+    rooms = (later.peak_bytes * (1 + percent / 100) for percent in count())
+    return next(room for room in rooms if not replay(later, room, **setting).failed)
+
+
+needed = {
+    "Default": least_room(),
+    "max_split_size_mb:128": least_room(max_split_size_mb=128),
+    "empty_cache() after each step": least_room(empty_cache=True),
+    "expandable_segments": least_room(expandable_segments=True),
+}
+panels(
+    {
+        "Room needed beyond the tensors (GiB)": {
+            name: (n - later.peak_bytes) / GiB for name, n in needed.items()
+        }
+    },
+    f"Best here: {min(needed, key=needed.get)}. But no setting gets below the tensors' {size(later.peak_bytes)}",
+    f"a model of PyTorch's allocator, replaying a dry run of {this_run}",
+)
+
+# %% [markdown]
+# Try the other values of `max_split_size_mb`. Which is the best, and how much room does it need?
 
 # %%
 AllocatorView(later, room)
@@ -275,8 +291,8 @@ AllocatorView(later, room)
 # %% [markdown]
 # <details><summary><b>Answer</b></summary>
 #
-# No setting gets below the 21.95 GiB that the tensors need. The default needs 23.92 GiB of room. The best two,
-# `expandable_segments:True` and `max_split_size_mb:32`, need 22.17 GiB.
+# `max_split_size_mb:32` needs 22.17 GiB, as little as `expandable_segments:True`. But the best value depends on the
+# sizes of your tensors, and `expandable_segments` has no value to choose.
 #
 # </details>
 #
@@ -285,16 +301,11 @@ AllocatorView(later, room)
 
 # %%
 # @title The code behind these verdicts
-def least_room(**setting):
-    rooms = (later.peak_bytes * (1 + percent / 100) for percent in count())
-    return next(room for room in rooms if not replay(later, room, **setting).failed)
-
-
 def largest_block(outcome):
     return max(n_bytes for segment in outcome.layout for n_bytes, part in segment if part)
 
 
-default, limited = least_room(), least_room(max_split_size_mb=128)
+default, limited, emptied, expandable = needed.values()
 uncut = largest_block(replay(later, max_split_size_mb=128))
 advice(
     "max_split_size_mb:128 cuts large tensors into pieces of 128 MB.",
@@ -305,37 +316,14 @@ advice(
 advice(
     "expandable_segments:True fixes out of memory.",
     "depends",
-    f"On how much memory is reserved but unallocated, which is all that it can recover. {this_run} needed {size(least_room(expandable_segments=True))} in place of "
+    f"That depends on how much memory is reserved but unallocated, which is all that it can recover. {this_run} needed {size(expandable)} in place of "
     f"{size(default)} (modelled), and its tensors {size(later.peak_bytes)}.",
 )
 advice(
     "Call torch.cuda.empty_cache().",
     "depends",
-    f"On when. It frees no tensor, and only hands back unused memory, as PyTorch does anyway before it fails. Between steps it can prevent fragmentation: "
-    f"{this_run} needed {size(least_room(empty_cache=True))} in place of {size(default)} (modelled). Each call costs time.",
-)
-
-# %% [markdown]
-# Two more fixes from the forums have nothing to do with tensors. `PYTHONMALLOC` chooses how *Python* gets memory for
-# its own objects, and `--disable_tqdm` hides the progress bar.
-
-# %%
-# @title The code behind these verdicts
-tracemalloc.start()  # watches the memory that Python's allocator hands out
-tensor_bytes = torch.ones(100 * MiB, dtype=torch.uint8, device=device).nbytes
-through_python = tracemalloc.get_traced_memory()[1]
-tracemalloc.stop()
-advice(
-    "Set PYTHONMALLOC=malloc.",
-    through_python > tensor_bytes / 2,
-    f"Of a tensor of {size(tensor_bytes)}, {size(through_python)} went through Python's allocator ({source_on(device)}).",
-)
-
-bar_bytes = peak_of(lambda: list(tqdm(range(100), file=io.StringIO(), mininterval=0)), device)
-advice(
-    "Pass --disable_tqdm to save GPU memory.",
-    bar_bytes > 0,
-    f"A progress bar is text: drawing one a hundred times took {bar_bytes} bytes of tensors ({source_on(device)}).",
+    f"That depends on when. It frees no tensor, and only hands back unused memory, as PyTorch does anyway before it fails. Between steps it can prevent fragmentation: "
+    f"{this_run} needed {size(emptied)} in place of {size(default)} (modelled). Each call costs time.",
 )
 
 # %% [markdown]
@@ -365,6 +353,32 @@ advice(
 # 1. **Allocated** is your tensors, **reserved** adds the allocator's holes, and `nvidia-smi` adds CUDA itself.
 # 2. "Tried to allocate" names **one tensor**. It is often only the last request, and not the cause.
 # 3. Allocator settings recover **at most the holes**. If the tensors do not fit, no setting helps.
+
+# %% [markdown]
+# ## Extra: more advice
+
+# %% [markdown]
+# Two more fixes from the forums have nothing to do with tensors. `PYTHONMALLOC` chooses how *Python* gets memory for
+# its own objects, and `--disable_tqdm` hides the progress bar.
+
+# %%
+# @title The code behind these verdicts
+tracemalloc.start()  # watches the memory that Python's allocator hands out
+tensor_bytes = torch.ones(100 * MiB, dtype=torch.uint8, device=device).nbytes
+through_python = tracemalloc.get_traced_memory()[1]
+tracemalloc.stop()
+advice(
+    "Set PYTHONMALLOC=malloc.",
+    through_python > tensor_bytes / 2,
+    f"Of a tensor of {size(tensor_bytes)}, {size(through_python)} went through Python's allocator ({source_on(device)}).",
+)
+
+bar_bytes = peak_of(lambda: list(tqdm(range(100), file=io.StringIO(), mininterval=0)), device)
+advice(
+    "Pass --disable_tqdm to save GPU memory.",
+    bar_bytes > 0,
+    f"A progress bar is text: drawing one a hundred times took {bar_bytes} bytes of tensors ({source_on(device)}).",
+)
 
 # %% [markdown]
 # ## Test yourself

@@ -5,8 +5,8 @@
 #
 # So far we have trained on random tokens and watched the bytes. This time a model has to learn something, on a card
 # that is far too small for the script that we were given. We will bring it under the limit one fix at a time, run it,
-# and grade its answers. Then we give [the five cases](../docs/cases/README.md) to the doctor, and you can give it
-# yours.
+# and grade its answers. Then we give one of [the five cases](../docs/cases/README.md) to the doctor, and you can give
+# it yours.
 
 # %%
 import gc
@@ -25,7 +25,19 @@ from transformers import (
     TrainingArguments,
 )
 
-from vramlab import MiB, Setup, Watch, doctor, estimate, find_gpu, size, sweep, this_gpu
+from vramlab import (
+    MiB,
+    Setup,
+    SetupError,
+    Watch,
+    doctor,
+    estimate,
+    find_gpu,
+    lengths,
+    size,
+    sweep,
+    this_gpu,
+)
 from vramlab.clinic.doctor import cases
 from vramlab.formulas.kernels import cublas_workspace
 from vramlab.teach import Guess, PasteBox, bars, finish_lesson, quiet_libraries, show_device, source_on
@@ -39,11 +51,12 @@ show_device(this_gpu())
 # %% [markdown]
 # ## ★ The job
 #
-# A warehouse gets its orders as sentences, and wants them as records. The data is **generated** by the few lines
-# below. Some samples are **held out**: the model never trains on them, and they name cities and goods that no
+# A warehouse gets its orders as sentences, and wants them as records. The data is **generated** by the folded
+# cell below. Some samples are **held out**: the model never trains on them, and they name cities and goods that no
 # training sample has. So it cannot pass by remembering.
 
 # %%
+# @title The code that makes the data
 NUMBERS = {"two": 2, "three": 3, "four": 4, "five": 5, "six": 6, "seven": 7, "eight": 8, "nine": 9}
 WORDINGS = [
     "Please send {number} {goods} to {city}.",
@@ -164,6 +177,7 @@ final = try_fix(
 )
 
 # %%
+# @title The code that draws the figure
 in_order = {
     "As we found it": as_found,
     "+ LoRA": with_lora,
@@ -174,16 +188,17 @@ in_order = {
 outcome = "bring the run under" if final.peak_bytes < BUDGET else "leave the run over"
 bars(
     in_order,
-    f"Four fixes, one at a time, {outcome} the budget",
+    f"Reduce the largest component, then measure again: four fixes {outcome} the budget",
     budget=BUDGET,
 )
 
 # %% [markdown]
-# Only the first fix changed what is trained. The other three give the same gradients. (Now that only four samples go
-# through at once, do we still need checkpointing? Predict it, then try
-# `sweep([final.setup.replace(checkpointing=False)])[0]`.)
+# Only the first fix changed what is trained. The other three give the same gradients.
 #
 # ### Why the order matters
+#
+# (Now that only four samples go through at once, do we still need checkpointing? Predict it, then try
+# `sweep([final.setup.replace(checkpointing=False)])[0]`.)
 #
 # What a fix saves depends on the fixes before it. Here are three common ones from the forums. We try each on the
 # script as we found it, and on the last run that was over the budget.
@@ -242,7 +257,8 @@ print(f"Before training: {exact_match(before):.0%} of {len(held_out)} held-out s
 # This cell takes about a minute on a CPU.
 
 
-# %% tags=["nbval-ignore-output", "timed"]
+# %%
+# @title Two small helpers
 def enable_checkpointing(model):  # transformers 5.23 renamed this method
     (getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable)()
 
@@ -253,6 +269,7 @@ def forget_earlier_peaks():
         torch.cuda.reset_peak_memory_stats()
 
 
+# %% tags=["nbval-ignore-output", "timed"]
 def fine_tune(setup):
     torch.manual_seed(0)
     lora = LoraConfig(r=setup.lora_rank, lora_alpha=2 * setup.lora_rank, target_modules="all-linear")
@@ -301,7 +318,7 @@ print("Exact match rose by more than 50 points:", exact_match(after) - exact_mat
 # Twelve updates were enough, because the model knew English already and had only to learn our format. A real task
 # takes more steps, but no more memory unless its samples are longer.
 #
-# ### ★ Keep it
+# ### Keep it
 #
 # All that was learnt is in the adapter, so that is all that we saved. To use it, load the original model and put the
 # adapter on top. **Merging** then adds the adapter's product into the weights, which leaves a plain model that needs
@@ -327,7 +344,7 @@ print("The adapter's file:", size(Path(folder.name, "adapter_model.safetensors")
 reload_and_merge(folder.name)
 
 # %% [markdown]
-# ## The five cases
+# ## The doctor
 #
 # So far we had a `Setup` and could measure it. On a forum you get a few sentences, a launch command or an error.
 # `doctor` reads those, works out the `Setup`, and says what it had to assume. Here is the first case, "7B will not
@@ -342,28 +359,7 @@ doctor(posts[0])
 # That is lesson 05's reasoning. The run *as described* fits easily, so the description must be wrong, and the doctor
 # looks for the settings that would explain the failure. It cannot see the script, so its first fix is a question.
 #
-# Before you run the next cell, say in one sentence what you would tell each of the other four.
-#
-# | Case | The complaint | Lessons |
-# |---|---|---|
-# | [**Ten hours per epoch**](../docs/cases/ten-hours-per-epoch.md) | Llama-3-8B on an RTX 3090. Would QLoRA be faster? | 04, 09 |
-# | [**Three seconds per step**](../docs/cases/three-seconds-per-step.md) | Qwen2.5-7B on an A6000. Would checkpointing be faster? | 07, 09 |
-# | [**32B on one card**](../docs/cases/32b-on-one-card.md) | A recipe for one A100-80GB, with ZeRO-3, offload and "QLoRA" | 04, 08 |
-# | [**Out of memory at 50%**](../docs/cases/out-of-memory-at-50-percent.md) | Llama-3-8B on two V100s, with a cutoff of 100,000 | 10, 11 |
-
-# %%
-names = ["Ten hours per epoch", "Three seconds per step", "32B on one card", "Out of memory at 50%"]
-for number, name in enumerate(names, start=1):
-    diagnosis = doctor(posts[number])
-    print(f"{name}. {diagnosis.verdict}")
-    for remark in [*diagnosis.speed[-1:], *(f"{finding.title}." for finding in diagnosis.findings)]:
-        print("  -", remark)
-
-# %% [markdown]
-# Only the last one has too little memory. The 100,000 reserves nothing, and the doctor estimates that length only
-# because it has not seen the data: what matters is the longest sample that the cutoff lets through. The first two
-# expect speed from a fix for memory. "32B on one card" would fit, but it cannot start, and QLoRA is not switched on.
-# Run `doctor(posts[3])` for its whole report.
+# `doctor` reads the other four cases too. The first "Extra" below shows that.
 #
 # ## In your own run
 #
@@ -382,8 +378,47 @@ PasteBox()
 # | A script with `Trainer` or TRL's `SFTTrainer` | `callbacks=[vramlab.Watch()]` | What took effect, and the measured peak and speed |
 
 # %% [markdown]
-# ## With a GPU: 7B for real
+# ## ★ Key points
 #
+# 1. **Measure, reduce the largest component, and measure again.** The peak moves, so the next fix is a different one.
+# 2. Once you have chosen what to train, take the fixes that leave the **gradients as they were**: less padding,
+#    checkpointing, a chunked loss, accumulation.
+# 3. Check **what took effect**, and grade the model on **held-out** samples. A run that ends proves neither.
+
+# %% [markdown]
+# ## Extra: the other four cases
+
+# %% [markdown]
+# Before you run the next cell, say in one sentence what you would tell each of them.
+#
+# | Case | The complaint | Lessons |
+# |---|---|---|
+# | [**Ten hours per epoch**](../docs/cases/ten-hours-per-epoch.md) | Llama-3-8B on an RTX 3090. Would QLoRA be faster? | 04, 09 |
+# | [**Three seconds per step**](../docs/cases/three-seconds-per-step.md) | Qwen2.5-7B on an A6000. Would checkpointing be faster? | 07, 09 |
+# | [**32B on one card**](../docs/cases/32b-on-one-card.md) | A recipe for one A100-80GB, with ZeRO-3, offload and "QLoRA" | 04, 08 |
+# | [**Out of memory at 50%**](../docs/cases/out-of-memory-at-50-percent.md) | Llama-3-8B on two V100s, with a cutoff of 100,000 | 10, 11 |
+
+# %%
+names = ["Ten hours per epoch", "Three seconds per step", "32B on one card", "Out of memory at 50%"]
+for name, post in zip(names, posts[1:], strict=True):
+    diagnosis = doctor(post)
+    print(name)
+    for remark in [*diagnosis.speed[-1:], *(f"{finding.title}." for finding in diagnosis.findings[:3])]:
+        print("  -", remark)
+
+# %% [markdown]
+# The first two runs fit. Their authors expect speed from a setting that only saves memory.
+#
+# "32B on one card" would fit too, but its command has mistakes that stop it from starting.
+#
+# Only the last run has too little memory, because its cutoff lets a very long sample through.
+#
+# Run `doctor(posts[3])` for a whole report.
+
+# %% [markdown]
+# ## Extra: 7B for real, on a GPU
+
+# %% [markdown]
 # The same job at full size, as QLoRA (lesson 04). First the prediction, for your card or else for Colab's free T4. To
 # use your own data, give the path of a JSON, JSON Lines, CSV or Parquet file, such as one whose samples have
 # `instruction` and `output`.
@@ -391,7 +426,23 @@ PasteBox()
 # %%
 BIG_MODEL, MY_DATA, CUTOFF = "Qwen/Qwen2.5-7B", None, 512
 
-pairs = questions_and_answers(MY_DATA) if MY_DATA else training
+
+def read_my_data():
+    found, counted = questions_and_answers(MY_DATA), lengths(MY_DATA, model=BIG_MODEL)
+    too_long = sum(count > CUTOFF for count in counted.counts)
+    print(f"Read {len(found):,} samples. The first is {found[0][0][:60]!r} → {found[0][1][:60]!r}")
+    print(
+        f"The longest has {counted.max:,} tokens. {too_long:,} are over the cutoff, and will be left out."
+    )
+    print(*counted.notes, sep="\n")
+    if too_long == counted.rows:
+        raise SetupError(
+            f"Every sample is over the cutoff of {CUTOFF:,} tokens. Raise CUTOFF, or shorten the samples."
+        )
+    return found
+
+
+pairs = read_my_data() if MY_DATA else training
 
 card = this_gpu() or find_gpu("T4")
 qlora = Setup(
@@ -432,6 +483,8 @@ def fine_tune_the_big_model():
     print(
         f"{len(big_samples) - len(kept)} of {len(big_samples)} samples are over the cutoff, and are left out."
     )
+    if not kept:
+        raise SetupError("No sample is left to train on. Raise CUTOFF.")
 
     half = torch.bfloat16 if card.has_bf16 else torch.float16
     four_bits = BitsAndBytesConfig(
@@ -462,14 +515,6 @@ elif prediction.verdict == "oom":
     print("Skipped: it would not fit. Lower CUTOFF, or choose a smaller BIG_MODEL.")
 else:
     fine_tune_the_big_model()
-
-# %% [markdown]
-# ## ★ Key points
-#
-# 1. **Measure, reduce the largest component, and measure again.** The peak moves, so the next fix is a different one.
-# 2. Once you have chosen what to train, take the fixes that leave the **gradients as they were**: less padding,
-#    checkpointing, a chunked loss, accumulation.
-# 3. Check **what took effect**, and grade the model on **held-out** samples. A run that ends proves neither.
 
 # %% [markdown]
 # ## Test yourself

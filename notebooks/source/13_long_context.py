@@ -24,14 +24,13 @@ from peft import LoraConfig, get_peft_model
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface, AutoModelForCausalLM, LlamaConfig
 
-from vramlab import MiB, Setup, estimate, model_shape, plan, size, sweep
+from vramlab import MiB, Setup, about, estimate, model_shape, plan, size, sweep
 from vramlab.bench import with_liger
 from vramlab.formulas import model_flops
 from vramlab.teach import (
     Explorer,
     Guess,
     advice,
-    bars,
     curves,
     diagram,
     finish_lesson,
@@ -41,6 +40,7 @@ from vramlab.teach import (
     source_of,
     timelines,
 )
+from vramlab.teach.panels import panels
 
 quiet_libraries()
 
@@ -125,44 +125,18 @@ list_saved(lora_model())
 diagram("offloading")
 
 # %% [markdown]
-# ### Liger's loss
-#
-# Lesson 07's chunked loss runs the head twice. **Liger** is a library of GPU kernels, and its loss needs only one
-# pass: it takes a few tokens, makes their logits, and at once overwrites those logits with their gradient. The kernels
-# are written in **Triton**, a language for GPU code that also has a slow interpreter for the CPU. So we can run the
-# real loss on a few tokens. Where Liger is not installed, the cell shows a recording of the same code.
-
-
-# %%
-def both_losses():
-    from liger_kernel.ops import LigerFusedLinearCrossEntropyFunction as Liger
-
-    torch.manual_seed(0)
-    hidden = torch.randn(256, shape.hidden, requires_grad=True)  # the last layer's output, for 256 tokens
-    head, targets = torch.randn(shape.vocab, shape.hidden) / 10, tokens[0, :256]
-    losses = {
-        "standard": lambda: F.cross_entropy(hidden @ head.T, targets),
-        "Liger": lambda: Liger.apply(hidden, head, targets)[0],
-    }
-    first, second = (torch.autograd.grad(loss(), hidden)[0] for loss in losses.values())
-    found = {name: [loss().item(), peak_of(lambda f=loss: f().backward())] for name, loss in losses.items()}
-    return found, torch.allclose(first, second, atol=1e-7)
-
-
-(by_loss, same_gradient), liger_source = with_liger(both_losses)
-for name, (value, peak) in by_loss.items():
-    print(f"{name:9} loss {value:.4f}, peak {peak / MiB:.2f} MiB ({liger_source})")
-print("Same gradient:", same_gradient)
-
-# %% [markdown]
 # ### One ingredient at a time
 #
-# Liger also has **fused kernels** for the norm, the MLP and RoPE, which is the rotation that gives queries and keys
-# their positions. A fused kernel does several operations in one, and so never stores the results between them.
+# **Liger** is a library of GPU kernels. Its loss works in chunks, like lesson 07's. It also has **fused kernels** for
+# the norm, the MLP and **RoPE**, the rotation that gives queries and keys their positions. A fused kernel does several
+# operations in one, and so never stores the results between them. Now whole steps, each with one more ingredient.
 #
-# Now whole steps, each with one more ingredient. Triton's interpreter cannot run a whole step, so here plain
-# PyTorch code takes Liger's place, and makes the same tensors. And on a CPU, the device and the host are the same RAM:
-# the offloaded copies are really made, and counted separately.
+# <details><summary>Note: what stands in for a GPU here</summary>
+#
+# Liger's kernels need a GPU for a whole step, so here plain PyTorch code takes their place, and makes the same tensors.
+# And on a CPU, the device and the host are the same RAM: the offloaded copies are really made, and counted separately.
+#
+# </details>
 
 
 # %%
@@ -181,30 +155,23 @@ small = Setup(
     model=NARROW, lora_rank=1, lora_targets=["q_proj", "v_proj"], seq_len=LENGTH, checkpointing=True
 )
 runs = sweep(ladder(small))
-bars(runs, "Each ingredient lowers the peak, and offloading lowers it most")
 
-# %%
 before, *_, after = runs.values()
 weights = before.parts["weights"]
 left = (after.peak_bytes - weights) / (before.peak_bytes - weights)
 guess.reveal(100 * left, source_of(before, after))
-
-measured_losses = [run.losses[0] for run in runs.values() if run.losses]
-print("The same loss in every run:", all(abs(loss - measured_losses[0]) < 1e-4 for loss in measured_losses))
-
-# %% [markdown]
-# About a quarter is left, and the model learns the same. (The second bar has more activations than the first, because
-# its peak is at another moment: in the last layer's backward pass.) Here are the first and the last run over time:
-
-# %%
 timelines(
-    {"SDPA and checkpointing": before, "With all three ingredients": after},
-    "With all three ingredients, the activations no longer add up from layer to layer",
+    runs,
+    f"Each ingredient reduces one thing that grows with the length. Together they leave {left:.0%} of the memory above the weights",
 )
 
+# %%
+losses = [run.losses[0] for run in runs.values() if run.losses]
+print("The same loss in every run:", all(abs(loss - losses[0]) < 1e-4 for loss in losses))
+
 # %% [markdown]
-# On the left, the layer inputs add up during the forward pass, and the logits come on top. On the right, only one
-# layer is in memory at a time. The most that one layer needs in its backward pass is now the peak.
+# About a quarter is left, and the model learns the same. Liger's loss shrinks the pink spike. The fused kernels shorten
+# the teeth, each of which is one layer at work. Offloading removes the slope, which was the layer inputs adding up.
 #
 # ## Explain
 #
@@ -224,17 +191,13 @@ def formula(setup):
     logits = 0 if setup.loss == "liger" else 3 * shape.vocab
     one_layer = 9 * shape.hidden + (3 if setup.fused_kernels else 6) * shape.intermediate
     inputs = (2 if setup.offload_activations else shape.layers) * shape.hidden
-    return 4 * (
-        shape.parameters + setup.tokens * (inputs + max(logits, one_layer))
-    )  # 4 bytes each, in fp32
+    return 4 * (shape.parameters + setup.tokens * (inputs + max(logits, one_layer)))
 
 
-predicted = {name: formula(run.setup) for name, run in runs.items()}
 for name, run in runs.items():
     print(
-        f"{name:24} {run.source} {run.peak_bytes / MiB:4.0f} MiB, formula {predicted[name] / MiB:4.0f} MiB"
+        f"{name:24} {run.source} {run.peak_bytes / MiB:4.0f} MiB, formula {formula(run.setup) / MiB:4.0f} MiB"
     )
-bars(runs, "Three terms predict all four peaks", formula=predicted)
 
 # %% [markdown]
 # The formula also shows that the order matters. Fused kernels alone would save nothing here, because the logits would
@@ -255,12 +218,19 @@ bars(runs, "Three terms predict all four peaks", formula=predicted)
 diagram("shifted groups")
 
 # %% [markdown]
-# The shift moves the first tokens to the end of the last group, which makes the small square at the top right. Those
-# few tokens can see later ones, so LongLoRA uses its groups only for training. transformers lets us register an
-# attention function of our own:
+# transformers lets us register an attention function of our own. The folded cell does that for LongLoRA's groups, and
+# for the attention that only adds.
+#
+# <details><summary>Note: the small square at the top right</summary>
+#
+# The shift moves the first tokens to the end of the last group. Those few tokens can see later ones, so LongLoRA uses
+# its groups only for training.
+#
+# </details>
 
 
 # %%
+# @title The two attention functions
 def shifted_groups(module, q, k, v, mask, **_):
     batch, heads, length, width = q.shape
 
@@ -301,20 +271,36 @@ variants = {
 fused = {name: peak_with(SDPBackend.FLASH_ATTENTION, **variant) for name, variant in variants.items()}
 stored = {name: peak_with(SDPBackend.MATH, **variant) for name, variant in variants.items()}
 
-print(f"{'Above the weights (measured)':30}{'fused kernel':>14}{'scores stored':>15}")
-for name in variants:
-    print(f"{name:30}{fused[name] / MiB:10.1f} MiB{stored[name] / MiB:11.1f} MiB")
+groups = "LongLoRA's groups"
+saving = {
+    "stored": 1 - stored[groups] / stored["Full attention"],
+    "fused": 1 - fused[groups] / fused["Full attention"],
+}
+panels(
+    {
+        "MiB, with the scores stored": {name: peak / MiB for name, peak in stored.items()},
+        "MiB, with a fused kernel": {name: peak / MiB for name, peak in fused.items()},
+    },
+    f"LongLoRA's groups save {saving['stored']:.0%} where the scores are stored, and {saving['fused']:.0%} beside a fused kernel",
+    "measured, CPU; the narrow model's layers, above their weights",
+    same_scale=True,
+)
 
 # %% [markdown]
-# Read the right column first. Where the scores are stored, smaller groups save a lot, and that is where this advice
-# comes from. But a fused kernel stores no scores, so in the left column there is almost nothing for them to save.
-# Position interpolation changes the values in RoPE's tables, and the size of no tensor.
+# Where the scores are stored, smaller groups save a lot, and that is where this advice comes from. But a fused kernel
+# stores no scores, so there is almost nothing for them to save. Position interpolation changes the values in RoPE's
+# tables, and the size of no tensor.
 #
 # ## Scale up
 #
 # Here is the case's run, Llama-2-7B on an A100-40GB, with the same ladder.
 
+
 # %%
+def most_tokens(setup):
+    return (plan(setup).largest_seq_len or 0) // 100 * 100  # rounded down, so that it still fits
+
+
 case = Setup(
     model="Llama-2-7B",
     gpu="A100-40GB",
@@ -325,26 +311,23 @@ case = Setup(
     checkpointing=True,
 )
 presets = ladder(case)
+big = {name: estimate(setup) for name, setup in presets.items()}
+longest = {name: most_tokens(setup) for name, setup in presets.items()}
+for name in presets:
+    print(f"{name:23} fits up to {longest[name]:7,} tokens (estimated)")
+print(
+    f"Offloading {case.seq_len:,} tokens takes {about(big['+ offloaded inputs'].host_bytes)} of host RAM."
+)
+
+with_none, *_, with_all = longest.values()
 lengths = range(2000, 162_000, 4000)
 curves(
     {name: [estimate(setup.replace(seq_len=n)) for n in lengths] for name, setup in presets.items()},
     "seq_len",
-    f"With all three ingredients, {case.model} fits {case.seq_len:,} tokens",
+    f"{case.model} on {case.gpu}: the three ingredients raise the longest sequence from {with_none:,} to {with_all:,} tokens",
     limit=True,
     mark=case.seq_len,
 )
-
-
-# %%
-def longest(setup):
-    return round(plan(setup.replace(seq_len=512)).largest_seq_len, -3)
-
-
-big = {name: estimate(setup) for name, setup in presets.items()}
-print(f"{'Estimated':24}{'fits up to':>18}{f'at {case.seq_len:,} tokens':>20}{'host RAM':>12}{'step':>7}")
-for name, run in big.items():
-    memory = f"{size(run.peak_bytes):>20}{size(run.host_bytes) if run.host_bytes else 'none':>12}"
-    print(f"{name:24}{longest(run.setup):11,} tokens{memory}{run.step_seconds:5.0f} s")
 
 # %% [markdown]
 # "Fits" leaves room for CUDA and for the allocator's unused memory, so it ends before a line reaches the limit.
@@ -355,7 +338,7 @@ for name, run in big.items():
 # grows with the length squared.
 #
 # Start from the first preset, and choose Qwen2.5-7B, whose vocabulary is almost five times as large. Which ingredient
-# saves most now? And does it fit with all three?
+# saves most now? And how long a sequence fits with all three?
 
 # %%
 Explorer(
@@ -366,7 +349,7 @@ Explorer(
 # <details><summary><b>Answer</b></summary>
 #
 # Qwen2.5-7B starts at 204.2 GiB. Liger's loss saves 143.9 GiB, the fused kernels 11.9 GiB and offloading 17.3 GiB. So
-# here the loss matters most. With all three it takes 31.1 GiB, and fits.
+# here the loss matters most. With all three, sequences fit up to 121,792 tokens.
 #
 # </details>
 #
@@ -378,10 +361,7 @@ Explorer(
 # %%
 lean = presets["+ offloaded inputs"]
 sharded = lean.replace(n_gpus=8, sharding="zero3")
-print(f"One GPU fits {longest(lean):,} tokens, and eight with ZeRO-3 fit {longest(sharded):,} (estimated)")
-
-million = estimate(lean.replace(seq_len=1_000_000))
-print(f"On a million tokens, the activations alone take {size(million.parts['activations'])} (estimated)")
+print(f"One GPU fits {with_all:,} tokens, and eight with ZeRO-3 fit {most_tokens(sharded):,} (estimated)")
 
 # %% [markdown]
 # Beyond that you must divide the *sequence*. In **sequence parallelism** (or context parallelism), each of $n$ GPUs
@@ -390,8 +370,12 @@ print(f"On a million tokens, the activations alone take {size(million.parts['act
 # has all the tokens for $1/n$ of the heads. The activations per GPU then fall to about $1/n$. `Setup` does not model
 # this, but you will write that exchange in the lab.
 #
+# <details><summary>Note: a tiled MLP</summary>
+#
 # One step remains before you need more GPUs. The MLP can also run on a few tokens at a time, as the loss does. Unsloth
 # and axolotl call that a **tiled MLP**. We have not measured it.
+#
+# </details>
 #
 # ## Check the advice
 
@@ -400,19 +384,19 @@ print(f"On a million tokens, the activations alone take {size(million.parts['act
 advice(
     "Use Unsloth to fit a long context.",
     "depends",
-    f"On what fills the card: its three main ideas reduce only activations and logits. On a narrow model they left {left:.0%} of the "
-    f"memory above the weights ({source_of(before, after)}). {case.model} on an {case.gpu} goes from {longest(case):,} to "
-    f"{longest(lean):,} tokens, but at 2,048 tokens only from {size(estimate(case.replace(seq_len=2048)).peak_bytes)} to "
-    f"{size(estimate(lean.replace(seq_len=2048)).peak_bytes)} (estimated). Other trainers have them too. Unsloth's own kernels need a GPU and were not run.",
+    f"That depends on what fills the card: its three main ideas reduce only activations and logits. On a narrow model they left {left:.0%} of the "
+    f"memory above the weights ({source_of(before, after)}). {case.model} on an {case.gpu} goes from {with_none:,} to "
+    f"{with_all:,} tokens, but at 2,048 tokens only from {about(estimate(case.replace(seq_len=2048)).peak_bytes)} to "
+    f"{about(estimate(lean.replace(seq_len=2048)).peak_bytes)} (estimated). Other trainers have them too. Unsloth's own kernels need a GPU and were not run.",
 )
 
 on_card, offloaded = big["+ fused kernels"], big["+ offloaded inputs"]
 slower = offloaded.step_seconds / on_card.step_seconds - 1
 advice(
     "Offloading activations makes a long run much slower.",
-    slower > 0.15,
-    f"For {case.model} at {case.seq_len:,} tokens it adds {slower:.0%} to a step, even if no copy overlaps with other work "
-    f"(estimated, and not timed on a GPU). It needs at least {size(offloaded.host_bytes)} of host RAM.",
+    "not settled here",
+    f"For {case.model} at {case.seq_len:,} tokens we estimate that it adds {slower:.0%} to a step, but we have not timed it "
+    "on a GPU. To settle it, time ten steps each way on your card.",
 )
 
 
@@ -424,11 +408,10 @@ def saved_by(name, peaks):
 
 # On two tokens attention does almost no work, so those give the FLOPs per token of everything else.
 attention_share = 1 - (model_flops(case.replace(seq_len=2)) / 2) / (model_flops(case) / case.seq_len)
-groups = "LongLoRA's groups"
 advice(
     "Use LongLoRA to save memory.",
     "depends",
-    f"On the attention kernel. Its groups saved {saved_by(groups, stored):.0%} of the layers' memory where the scores are stored, and "
+    f"That depends on the attention kernel. Its groups saved {saved_by(groups, stored):.0%} of the layers' memory where the scores are stored, and "
     f"{saved_by(groups, fused):.0%} with a fused kernel (measured). They do save time: attention is {attention_share:.0%} of "
     f"{case.model}'s FLOPs at {case.seq_len:,} tokens (estimated), and four groups do a quarter of that. They also change what the model learns.",
 )
@@ -455,8 +438,13 @@ advice(
 # | Sequence parallelism | `sp_size` or `cp_size`, in accelerate's `ParallelismConfig` | | `context_parallel_size` |
 #
 # In Unsloth, offloading is `use_gradient_checkpointing="unsloth"`. In every trainer it needs checkpointing to be on.
+#
+# <details><summary>Note: TRL's own offloading</summary>
+#
 # TRL also has `activation_offloading=True`, which moves *every* saved tensor and copies while the GPU works, so up to
 # five tensors stay on the card a little longer.
+#
+# </details>
 #
 # To see that offloading took effect, run one step with it and one without. The peak should fall by about layers ×
 # tokens × width × 2 bytes, and the process's RAM should rise by at least as much.
@@ -473,6 +461,37 @@ advice(
 # 2. **LongLoRA and linear attention save time**, and almost no memory beside a fused kernel. Position interpolation
 #    saves neither.
 # 3. When one layer on the whole sequence does not fit, divide the sequence between GPUs: **sequence parallelism**.
+
+# %% [markdown]
+# ## Extra: Liger's real loss
+
+# %% [markdown]
+# Lesson 07's chunked loss runs the head twice. **Liger** is a library of GPU kernels, and its loss needs only one
+# pass: it takes a few tokens, makes their logits, and at once overwrites those logits with their gradient. The kernels
+# are written in **Triton**, a language for GPU code that also has a slow interpreter for the CPU. So we can run the
+# real loss on a few tokens. Where Liger is not installed, the cell shows a recording of the same code.
+
+
+# %%
+def both_losses():
+    from liger_kernel.ops import LigerFusedLinearCrossEntropyFunction as Liger
+
+    torch.manual_seed(0)
+    hidden = torch.randn(256, shape.hidden, requires_grad=True)  # the last layer's output, for 256 tokens
+    head, targets = torch.randn(shape.vocab, shape.hidden) / 10, tokens[0, :256]
+    losses = {
+        "standard": lambda: F.cross_entropy(hidden @ head.T, targets),
+        "Liger": lambda: Liger.apply(hidden, head, targets)[0],
+    }
+    first, second = (torch.autograd.grad(loss(), hidden)[0] for loss in losses.values())
+    found = {name: [loss().item(), peak_of(lambda f=loss: f().backward())] for name, loss in losses.items()}
+    return found, torch.allclose(first, second, atol=1e-7)
+
+
+(by_loss, same_gradient), liger_source = with_liger(both_losses)
+for name, (value, peak) in by_loss.items():
+    print(f"{name:9} loss {value:.4f}, peak {peak / MiB:.2f} MiB ({liger_source})")
+print("Same gradient:", same_gradient)
 
 # %% [markdown]
 # ## Test yourself

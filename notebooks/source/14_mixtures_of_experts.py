@@ -15,7 +15,7 @@ from peft import LoraConfig, get_peft_model
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from vramlab import MiB, Setup, estimate, model_shape, size, sweep, this_gpu
+from vramlab import MiB, Setup, about, estimate, model_shape, sweep, this_gpu
 from vramlab.catalog import model_config
 from vramlab.formulas.kernels import grouped_product
 from vramlab.teach import (
@@ -23,6 +23,7 @@ from vramlab.teach import (
     Guess,
     advice,
     bars,
+    checked,
     diagram,
     finish_lesson,
     peak_of,
@@ -105,14 +106,245 @@ for experts in (8, 32, 128):
 
 guess.reveal(costs["8 of 128 experts"]["Peak (MiB)"] / costs["Dense twin"]["Peak (MiB)"], source)
 columns = {column: {row: costs[row][column] for row in costs} for column in costs["Dense twin"]}
-panels(columns, "More experts add memory, and almost no arithmetic", f"{here}; one LoRA step on 256 tokens")
+more = {column: costs["8 of 128 experts"][column] / costs["Dense twin"][column] for column in columns}
+title = f"128 experts take {more['Peak (MiB)']:.1f} times the dense twin's memory, and {more['Billion FLOPs']:.1f} times its arithmetic"
+panels(columns, title, f"{here}; one LoRA step on {tokens.numel()} tokens")
 
 # %% [markdown]
 # **FLOPs follow the active parameters. Memory follows the stored ones.** With 8 of 8 experts nothing is idle, and
 # the peak is still above the twin's. That is because each token is copied once for each of its experts.
 #
-# ### Does the routing matter?
+# There are always tokens × 8 copies, whichever experts the router picks. So the memory does not depend on your data.
+# The "Extra" below tests that.
 #
+# ### Adapters on experts, and 4 bits
+#
+# transformers 5 stores all of a layer's experts in two large 3-D tensors. They are not `Linear` layers, and two
+# libraries treat them differently because of that. Here is what happens to the usual recipes.
+
+# %%
+moe = Setup(model="scale-moe", gpu=this_gpu(), count_workspace=False, lora_targets=ATTENTION, seq_len=256)
+setups = {
+    "Dense twin": moe.replace(model="scale-dense"),
+    "MoE, LoRA on attention": moe,
+    "MoE, LoRA on all-linear": moe.replace(lora_targets="all-linear"),
+}
+runs = sweep(setups)
+for name, run in runs.items():
+    print(f"{name:24} trains {run.trainable_parameters:9,} parameters")
+title = '"all-linear" puts adapters on every expert, and copies their weights (grey)'
+bars(
+    runs,
+    checked(
+        title,
+        runs["MoE, LoRA on all-linear"].parts["other"] > runs["MoE, LoRA on attention"].parts["other"],
+    ),
+)
+
+# %% [markdown]
+# All the experts run in one **grouped product**, and peft cannot put an adapter *beside* that. So it makes a new tensor, the weights plus B × A, and runs
+# the product on that. The backward pass needs this tensor, so **each layer holds a second copy of its experts**. That
+# is the grey part. Checkpointing limits it to one layer at a time.
+#
+# Now QLoRA. We load both models in 4 bits, and look only at the weights.
+
+# %%
+in_4_bits = sweep(
+    {
+        name: setups[name].replace(quantization="nf4", seq_len=8)
+        for name in ("Dense twin", "MoE, LoRA on attention")
+    }
+)
+left = {name: run.parts["weights"] / runs[name].parts["weights"] for name, run in in_4_bits.items()}
+for name, run in in_4_bits.items():
+    print(f"{name:24} {left[name]:.0%} of its weights' bytes are left ({run.source})")
+
+# %% [markdown]
+# bitsandbytes quantizes `Linear` layers and nothing else. **The experts stay as they were**, with no warning, and they
+# are nearly all of the model.
+#
+# ## Explain
+#
+# Lesson 00's formula needs three changes:
+#
+# 1. The weights are the *stored* parameters.
+# 2. Each token is copied for each of its $k$ experts. A copy saves three tensors of the expert's width, as in any MLP,
+#    and two of the hidden width: its result, before and after sorting.
+# 3. With adapters on the experts, a copy also saves its two inputs, and each layer saves its experts' weights again.
+#
+# <details><summary>Note: on a T4 or V100</summary>
+#
+# These cards have no grouped product, so transformers runs a **fallback**. It works out a gradient for all the
+# experts' weights, even when they are frozen, and saves the two inputs for that. The gradient is larger than the
+# logits, so it sets the peak.
+#
+# </details>
+
+# %%
+shape = model_shape("scale-moe")
+block = shape.experts
+falls_back = grouped_product(Setup(gpu=this_gpu())) == "python_loop"  # as on a T4 or V100
+print(f"{shape.parameters:,} parameters are stored, and {shape.active_parameters:,} are active.")
+
+
+def formula(run):
+    fixed = shape.parameters + 3 * run.trainable_parameters  # each adapter, and Adam's two moments
+    attention = 3 * shape.hidden + 3 * shape.heads * shape.head_dim + 3 * shape.kv_heads * shape.head_dim
+    each_copy = 3 * block.intermediate + 2 * shape.hidden
+    one_matrix = block.count * shape.hidden * block.intermediate  # of every expert; each has three
+    copied_weights, at_the_peak = 0, 3 * run.setup.tokens * shape.vocab  # the logits
+    if run.setup.lora_targets == "all-linear":
+        each_copy += shape.hidden + block.intermediate
+        copied_weights = 3 * one_matrix
+    elif falls_back:
+        each_copy += shape.hidden + block.intermediate
+        at_the_peak = 2 * one_matrix  # the gradient of gate and up, which are one tensor
+    layer = run.setup.tokens * (attention + block.active * each_copy) + copied_weights
+    return 4 * (fixed + shape.layers * layer + at_the_peak)
+
+
+with_experts = {name: run for name, run in runs.items() if run.setup.model == "scale-moe"}
+predicted = {name: formula(run) for name, run in with_experts.items()}
+for name, run in with_experts.items():
+    print(
+        f"{name:24} {run.source} {run.peak_bytes / MiB:3.0f} MiB, formula {predicted[name] / MiB:3.0f} MiB"
+    )
+
+# %% [markdown]
+# <details><summary>Note: where the formula is a little off</summary>
+#
+# The formula is a little low with adapters on the experts. The backward pass also makes a gradient for one whole
+# copied tensor, from which it gets those of A and B.
+#
+# With transformers 5.21, which Colab has, these steps take about 6 MiB less. That version saves the experts'
+# results once, and the formula follows the newer ones, which save them twice.
+#
+# </details>
+#
+# ## Scale up
+#
+# Here is the real Qwen3-30B-A3B beside a dense 3B model, on an 80 GB card.
+
+# %%
+large = Setup(
+    model="Qwen3-30B-A3B",
+    gpu="H100",
+    dtype="bf16",
+    lora_targets=ATTENTION,
+    seq_len=2048,
+    checkpointing=True,
+)
+presets = {
+    "Llama-3.2-3B": large.replace(model="Llama-3.2-3B"),
+    "30B-A3B": large,
+    "30B-A3B, 4-bit loading": large.replace(quantization="nf4", double_quant=True),
+    "30B-A3B, all-linear": large.replace(lora_targets="all-linear"),
+}
+big = {name: estimate(setup) for name, setup in presets.items()}
+dense, sparse, quantized, _ = big.values()
+bars(
+    big,
+    f"{large.model} takes {sparse.peak_bytes / dense.peak_bytes:.1f} times the memory of a 3B model. "
+    f"4-bit loading skips the experts, and saves {1 - quantized.peak_bytes / sparse.peak_bytes:.0%}",
+)
+
+# %% [markdown]
+# What does help is sharding, because it divides the stored weights. Start from "30B-A3B", choose the RTX 4090 and FSDP,
+# and add GPUs. How many does it need?
+
+# %%
+Explorer(
+    presets,
+    [
+        "lora_targets",
+        "quantization",
+        "checkpointing",
+        "loss",
+        "batch_size",
+        "seq_len",
+        "n_gpus",
+        "sharding",
+    ],
+)
+
+# %% [markdown]
+# <details><summary><b>Answer</b></summary>
+#
+# Qwen3-30B-A3B needs 4 of them, with 18.7 GiB on each.
+#
+# </details>
+#
+# ## Check the advice
+
+# %%
+# @title The code behind these verdicts
+twin, mixture = costs["Dense twin"], costs["8 of 128 experts"]
+advice(
+    "A3B trains like a 3B model.",
+    sparse.peak_bytes < 1.5 * dense.peak_bytes,
+    f"Only in arithmetic. The scale MoE took {mixture['Billion FLOPs'] / twin['Billion FLOPs']:.2f} times its dense "
+    f"twin's FLOPs, and {mixture['Peak (MiB)'] / twin['Peak (MiB)']:.1f} times its memory ({source}). {large.model} takes "
+    f"{about(sparse.peak_bytes)}, and {dense.setup.model} {about(dense.peak_bytes)} (estimated).",
+)
+
+real = model_shape(large.model)
+in_experts = real.layers * real.experts.count * real.experts.parameters_each
+# From lesson 04: NF4 takes 0.516 bytes per weight.
+if_quantized = quantized.peak_bytes - in_experts * (2 - 0.516)
+advice(
+    "QLoRA fits 30B-A3B in 24 GB.",
+    "depends",
+    f"That depends on whether the experts are quantized. transformers 5 with bitsandbytes skips them: {left['MoE, LoRA on attention']:.0%} of the scale "
+    f"MoE's weights were left ({source_of(*in_4_bits.values())}), and {large.model} takes {about(quantized.peak_bytes)}. "
+    f"With its experts in 4 bits too, it would take {about(if_quantized)} (estimated). That needs code in which each "
+    "expert is a Linear layer, as in transformers 4.",
+)
+
+# %%
+# @title The code behind these verdicts
+dense_all = estimate(dense.setup.replace(lora_targets="all-linear"))
+few, all_of_them = runs["MoE, LoRA on attention"], runs["MoE, LoRA on all-linear"]
+advice(
+    'LoRA on "all-linear" costs almost nothing more.',
+    "depends",
+    f"That depends on the model. The dense {dense.setup.model} goes from {about(dense.peak_bytes)} to {about(dense_all.peak_bytes)} "
+    f"(estimated). The scale MoE went from {about(few.peak_bytes)} to "
+    f"{about(all_of_them.peak_bytes)} ({source_of(few, all_of_them)}). With checkpointing, {large.model} goes from "
+    f"{about(sparse.peak_bytes)} to {about(big['30B-A3B, all-linear'].peak_bytes)}, and trains "
+    f"{big['30B-A3B, all-linear'].trainable_parameters / 1e6:.0f} million parameters (estimated).",
+)
+
+# %% [markdown]
+# ## In your own run
+#
+# | | transformers and peft, also under TRL | LLaMA-Factory |
+# |---|---|---|
+# | Adapters on attention only | `target_modules=["q_proj", "k_proj", "v_proj", "o_proj"]` | `lora_target: q_proj,k_proj,v_proj,o_proj` |
+# | Sharded weights | FSDP or ZeRO-3, as in lesson 08 | the same |
+#
+# These lines show what you got:
+#
+# ```python
+# print(model.config._experts_implementation)  # "eager" is the loop
+# print({(weight.dtype, weight.ndim) for weight in model.parameters()})  # 3-D tensors in 16 bits: not quantized
+# model.print_trainable_parameters()  # hundreds of millions at rank 8: the experts have adapters
+# ```
+#
+# Two more things to know:
+#
+# - Leave out `prepare_model_for_kbit_training`. It casts all that is not quantized to fp32, so it doubles the experts.
+# - peft refuses `lora_dropout` above 0 when the experts have adapters.
+#
+# ## Key points
+#
+# 1. In a mixture of experts, **FLOPs follow the active parameters, and memory follows the stored ones**.
+# 2. The experts are not `Linear` layers, so **4-bit loading skips them**. To fit a small card, shard the weights.
+# 3. Adapters on the experts make peft **copy their weights**. Adapt attention only.
+
+# %% [markdown]
+# ## Extra: does the routing matter?
+
+# %% [markdown]
 # Which experts a token picks depends on the data. Could a bad batch, in which all tokens pick the same experts, need
 # more memory? To find out, we set the router's weights to zero. Then all scores are equal, and every token picks the
 # same 8 experts. That is as uneven as routing can be.
@@ -140,7 +372,6 @@ def routed(implementation, is_uneven):
     return {"peak": peak, "operations": ran.calls.total(), "seconds": time.perf_counter() - started}
 
 
-falls_back = grouped_product(Setup(gpu=this_gpu())) == "python_loop"
 implementations = {"Loop": "eager", "Fallback" if falls_back else "Grouped": "grouped_mm"}
 routings = {
     f"{name}, {'uneven' if is_uneven else 'spread out'}": routed(implementation, is_uneven)
@@ -177,243 +408,6 @@ else:
 #
 # On a T4 or V100, the fallback's pair is higher than the loop's. It works out a gradient for all the experts' weights,
 # even when they are frozen.
-#
-# ### Adapters on experts, and 4 bits
-#
-# transformers 5 stores all of a layer's experts in two large 3-D tensors. They are not `Linear` layers, and two
-# libraries treat them differently because of that. Here is what happens to the usual recipes.
-
-# %%
-moe = Setup(model="scale-moe", gpu=this_gpu(), count_workspace=False, lora_targets=ATTENTION, seq_len=256)
-setups = {
-    "Dense twin": moe.replace(model="scale-dense"),
-    "MoE, LoRA on attention": moe,
-    "MoE, LoRA on all-linear": moe.replace(lora_targets="all-linear"),
-}
-runs = sweep(setups)
-for name, run in runs.items():
-    print(f"{name:24} trains {run.trainable_parameters:9,} parameters")
-bars(runs, '"all-linear" puts adapters on every expert, and copies their weights')
-
-# %% [markdown]
-# peft cannot put an adapter *beside* a grouped product. So it makes a new tensor, the weights plus B × A, and runs
-# the product on that. The backward pass needs this tensor, so **each layer holds a second copy of its experts**. That
-# is the grey part. Checkpointing limits it to one layer at a time.
-#
-# Now QLoRA. We load both models in 4 bits, and look only at the weights.
-
-# %%
-in_4_bits = sweep(
-    {
-        name: setups[name].replace(quantization="nf4", seq_len=8)
-        for name in ("Dense twin", "MoE, LoRA on attention")
-    }
-)
-left = {name: run.parts["weights"] / runs[name].parts["weights"] for name, run in in_4_bits.items()}
-for name, run in in_4_bits.items():
-    print(f"{name:24} {left[name]:.0%} of its weights' bytes are left ({run.source})")
-
-# %% [markdown]
-# bitsandbytes quantizes `Linear` layers and nothing else. **The experts stay as they were**, with no warning, and they
-# are nearly all of the model.
-#
-# ## Explain
-#
-# Lesson 00's formula needs three changes:
-#
-# 1. The weights are the *stored* parameters.
-# 2. Each token is copied for each of its $k$ experts. A copy saves three tensors of the expert's width, as in any MLP,
-#    and two of the hidden width: its result, before and after sorting.
-# 3. With adapters on the experts, a copy also saves its two inputs, and each layer saves its experts' weights again.
-#
-# The fallback of a T4 or V100 always saves those two inputs, for the gradient that it does not need. That gradient is
-# larger than the logits, so it sets the peak.
-
-# %%
-shape = model_shape("scale-moe")
-block = shape.experts
-print(f"{shape.parameters:,} parameters are stored, and {shape.active_parameters:,} are active.")
-
-
-def formula(run):
-    fixed = shape.parameters + 3 * run.trainable_parameters  # each adapter, and Adam's two moments
-    attention = 3 * shape.hidden + 3 * shape.heads * shape.head_dim + 3 * shape.kv_heads * shape.head_dim
-    each_copy = 3 * block.intermediate + 2 * shape.hidden
-    one_matrix = block.count * shape.hidden * block.intermediate  # of every expert; each has three
-    copied_weights, at_the_peak = 0, 3 * run.setup.tokens * shape.vocab  # the logits
-    if run.setup.lora_targets == "all-linear":
-        each_copy += shape.hidden + block.intermediate
-        copied_weights = 3 * one_matrix
-    elif falls_back:
-        each_copy += shape.hidden + block.intermediate
-        at_the_peak = 2 * one_matrix  # the gradient of gate and up, which are one tensor
-    layer = run.setup.tokens * (attention + block.active * each_copy) + copied_weights
-    return 4 * (fixed + shape.layers * layer + at_the_peak)
-
-
-with_experts = {name: run for name, run in runs.items() if run.setup.model == "scale-moe"}
-predicted = {name: formula(run) for name, run in with_experts.items()}
-for name, run in with_experts.items():
-    print(
-        f"{name:24} {run.source} {run.peak_bytes / MiB:3.0f} MiB, formula {predicted[name] / MiB:3.0f} MiB"
-    )
-bars(with_experts, "The formula follows both peaks", formula=predicted)
-
-# %% [markdown]
-# The formula is a little low with adapters on the experts. The backward pass also makes a gradient for one whole
-# copied tensor, from which it gets those of A and B.
-#
-# With transformers 5.21, which Colab has, these steps take about 6 MiB less. That version saves the experts'
-# results once, and the formula follows the newer ones, which save them twice.
-#
-# ### Another misleading name: a 270M model
-#
-# A model's name tells you its weights. It says nothing of the logits, which depend on the vocabulary. Gemma 3 has
-# 262,144 tokens in its vocabulary, even at its smallest size. We keep only one of its layers, and measure what each
-# further token costs.
-
-
-# %%
-def bytes_per_token(model):
-    short, long = (peak_of(lambda n=n: step(model, tokens[:, :n]), device) for n in (16, 48))
-    return (long - short) / (48 - 16)
-
-
-per_token = bytes_per_token(lora_model("gemma-3-270m", num_hidden_layers=1))
-print(f"Each token takes {size(per_token)} ({source}).")
-print(f"12 bytes for each of 262,144 logits are {size(12 * 262_144)}.")
-
-# %% [markdown]
-# So a few hundred tokens take as much memory as all of this model's weights. Lesson 07's chunked loss is the fix.
-#
-# ## Scale up
-#
-# Here is the real Qwen3-30B-A3B beside a dense 3B model, on an 80 GB card.
-
-# %%
-large = Setup(
-    model="Qwen3-30B-A3B",
-    gpu="H100",
-    dtype="bf16",
-    lora_targets=ATTENTION,
-    seq_len=2048,
-    checkpointing=True,
-)
-presets = {
-    "Llama-3.2-3B": large.replace(model="Llama-3.2-3B"),
-    "30B-A3B": large,
-    "30B-A3B, 4-bit loading": large.replace(quantization="nf4", double_quant=True),
-    "30B-A3B, all-linear": large.replace(lora_targets="all-linear"),
-    "30B-A3B, all-linear, no checkpointing": large.replace(lora_targets="all-linear", checkpointing=False),
-}
-big = {name: estimate(setup) for name, setup in presets.items()}
-bars(big, "Qwen3-30B-A3B takes the memory of a 30B model, even with 4-bit loading")
-
-# %% [markdown]
-# What does help is sharding, because it divides the stored weights. Start from "30B-A3B", choose the RTX 4090 and FSDP,
-# and add GPUs. How many does it need? Then go back to one GPU without sharding, and choose gemma-3-270m with batch 4.
-# Does that small model fit?
-
-# %%
-Explorer(
-    presets,
-    [
-        "lora_targets",
-        "quantization",
-        "checkpointing",
-        "loss",
-        "batch_size",
-        "seq_len",
-        "n_gpus",
-        "sharding",
-    ],
-)
-
-# %% [markdown]
-# <details><summary><b>Answer</b></summary>
-#
-# Qwen3-30B-A3B needs 4 of them, with 18.7 GiB on each. gemma-3-270m does not fit: it takes 24.7 GiB, of which 24.0 GiB
-# are logits. With the chunked loss it takes 1.5 GiB.
-#
-# </details>
-#
-# ## Check the advice
-
-# %%
-# @title The code behind these verdicts
-dense, sparse, quantized = big["Llama-3.2-3B"], big["30B-A3B"], big["30B-A3B, 4-bit loading"]
-twin, mixture = costs["Dense twin"], costs["8 of 128 experts"]
-advice(
-    "A3B trains like a 3B model.",
-    sparse.peak_bytes < 1.5 * dense.peak_bytes,
-    f"Only in arithmetic. The scale MoE took {mixture['Billion FLOPs'] / twin['Billion FLOPs']:.2f} times its dense "
-    f"twin's FLOPs, and {mixture['Peak (MiB)'] / twin['Peak (MiB)']:.1f} times its memory ({source}). {large.model} takes "
-    f"{size(sparse.peak_bytes)}, and {dense.setup.model} {size(dense.peak_bytes)} (estimated).",
-)
-
-real = model_shape(large.model)
-in_experts = real.layers * real.experts.count * real.experts.parameters_each
-# From lesson 04: NF4 takes 0.516 bytes per weight.
-if_quantized = quantized.peak_bytes - in_experts * (2 - 0.516)
-advice(
-    "QLoRA fits 30B-A3B in 24 GB.",
-    "depends",
-    f"On whether the experts are quantized. transformers 5 with bitsandbytes skips them: {left['MoE, LoRA on attention']:.0%} of the scale "
-    f"MoE's weights were left ({source_of(*in_4_bits.values())}), and {large.model} takes {size(quantized.peak_bytes)}. "
-    f"With its experts in 4 bits too, it would take {size(if_quantized)} (estimated). That needs code in which each "
-    "expert is a Linear layer, as in transformers 4.",
-)
-
-# %%
-# @title The code behind these verdicts
-dense_all = estimate(dense.setup.replace(lora_targets="all-linear"))
-few, all_of_them = runs["MoE, LoRA on attention"], runs["MoE, LoRA on all-linear"]
-advice(
-    'LoRA on "all-linear" costs almost nothing more.',
-    "depends",
-    f"On the model. The dense {dense.setup.model} goes from {size(dense.peak_bytes)} to {size(dense_all.peak_bytes)} "
-    f"(estimated). The scale MoE went from {size(few.peak_bytes)} to "
-    f"{size(all_of_them.peak_bytes)} ({source_of(few, all_of_them)}). With checkpointing, {large.model} goes from "
-    f"{size(sparse.peak_bytes)} to {size(big['30B-A3B, all-linear'].peak_bytes)}, and trains "
-    f"{big['30B-A3B, all-linear'].trainable_parameters / 1e6:.0f} million parameters (estimated).",
-)
-
-tiny = estimate(Setup(model="gemma-3-270m", gpu="T4", batch_size=8, seq_len=1024, checkpointing=True))
-advice(
-    "A 270M model fits anywhere.",
-    tiny.verdict == "fits",
-    f"Each of its tokens took {size(per_token)} ({source}). At Trainer's default batch of 8, with 1,024 tokens, its "
-    f"weights take {size(tiny.parts['weights'])} and its logits {size(tiny.parts['logits'])}, more than a T4 has. With a "
-    f"chunked loss the peak is {size(estimate(tiny.setup.replace(loss='chunked')).peak_bytes)} (estimated).",
-)
-
-# %% [markdown]
-# ## In your own run
-#
-# | | transformers and peft, also under TRL | LLaMA-Factory |
-# |---|---|---|
-# | Adapters on attention only | `target_modules=["q_proj", "k_proj", "v_proj", "o_proj"]` | `lora_target: q_proj,k_proj,v_proj,o_proj` |
-# | Sharded weights | FSDP or ZeRO-3, as in lesson 08 | the same |
-#
-# These lines show what you got:
-#
-# ```python
-# print(model.config._experts_implementation)  # "eager" is the loop
-# print({(weight.dtype, weight.ndim) for weight in model.parameters()})  # 3-D tensors in 16 bits: not quantized
-# model.print_trainable_parameters()  # hundreds of millions at rank 8: the experts have adapters
-# ```
-#
-# Two more things to know:
-#
-# - Leave out `prepare_model_for_kbit_training`. It casts all that is not quantized to fp32, so it doubles the experts.
-# - peft refuses `lora_dropout` above 0 when the experts have adapters.
-#
-# ## Key points
-#
-# 1. In a mixture of experts, **FLOPs follow the active parameters, and memory follows the stored ones**.
-# 2. The experts are not `Linear` layers. **4-bit loading skips them**, and adapters on them make peft **copy their
-#    weights**. Adapt attention only, and shard.
-# 3. A model's name gives only its weights. With a large vocabulary, **the logits** of a small model can fill a card.
 
 # %% [markdown]
 # ## Test yourself

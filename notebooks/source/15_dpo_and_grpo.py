@@ -13,12 +13,13 @@ import torch.nn.functional as F
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 
-from vramlab import GiB, MiB, Setup, estimate, model_shape, size, sweep, this_gpu
+from vramlab import GiB, MiB, Setup, about, estimate, model_shape, sweep, this_gpu
 from vramlab.teach import (
     Explorer,
     Guess,
     advice,
     bars,
+    checked,
     diagram,
     finish_lesson,
     quiet_libraries,
@@ -27,6 +28,7 @@ from vramlab.teach import (
     source_of,
     timelines,
 )
+from vramlab.teach.panels import panels
 
 quiet_libraries()
 MODEL = "HuggingFaceTB/SmolLM2-135M"
@@ -115,7 +117,8 @@ runs = sweep(
         "DPO, full": sft.replace(method="full", objective="dpo"),
     }
 )
-bars(runs, "DPO doubles what the batch takes; only full fine-tuning also needs a second model")
+title = "DPO doubles what the batch takes; only full fine-tuning also needs a second model"
+bars(runs, checked(title, runs["DPO, LoRA"].parts["reference"] == 0 < runs["DPO, full"].parts["reference"]))
 
 # %%
 lora_runs = runs["SFT, LoRA"], runs["DPO, LoRA"]
@@ -167,7 +170,10 @@ splits = sweep(
 large, small, smallest, fewer, shorter = splits.values()
 timelines(
     {"Batch 8, accumulation 8": large, "Batch 2, accumulation 32": small},
-    "A smaller batch lowers the training passes, but generation stays the same",
+    checked(
+        "A smaller batch lowers the training passes, but generation stays the same",
+        abs(small.largest["kv_cache"] / large.largest["kv_cache"] - 1) < 0.05,
+    ),
 )
 
 # %% [markdown]
@@ -220,10 +226,16 @@ for name, run in splits.items():
     print(
         f"{name:35} {run.source} {run.peak_bytes / MiB:4.0f} MiB, formula {predicted[name] / MiB:4.0f} MiB"
     )
-bars(
-    splits,
-    "The cache follows batch size × accumulation, and not the completions per prompt",
-    formula=predicted,
+caches = {name: run.largest["kv_cache"] / MiB for name, run in splits.items()}
+panels(
+    {"KV cache (MiB)": caches, "Peak (MiB)": {name: run.peak_bytes / MiB for name, run in splits.items()}},
+    checked(
+        "The cache follows batch size × accumulation, and not the completions per prompt",
+        shorter.largest["kv_cache"] < 0.9 * fewer.largest["kv_cache"],
+    ),
+    f"{source_of(*splits.values())}, {large.device}",
+    digits=0,
+    same_scale=True,
 )
 
 # %% [markdown]
@@ -248,10 +260,15 @@ presets = {
     "DPO, one pair": seven.replace(objective="dpo"),
     "GRPO, batch 16, accumulation 4": reasoning.replace(batch_size=16, grad_accumulation=4),
     "GRPO, batch 2, accumulation 32": reasoning,
-    "The same, with 45% for vLLM": reasoning.replace(rollout_share=0.45),
 }
 big = {name: estimate(setup) for name, setup in presets.items()}
-bars(big, f"{seven.model}: DPO adds little to SFT, and GRPO adds a cache as large as the weights")
+big_sft, big_dpo, _, big_grpo = big.values()
+timelines(
+    big,
+    f"{seven.model}: DPO adds {big_dpo.peak_bytes / big_sft.peak_bytes - 1:.0%} to SFT. "
+    f"GRPO's cache takes {about(big_grpo.largest['kv_cache'])}, however small the micro-batch",
+    limit=True,
+)
 
 # %% [markdown]
 # Start from "GRPO, batch 2, accumulation 32". Try these one at a time: batch 1 with accumulation 64; 4 completions per
@@ -275,7 +292,6 @@ Explorer(presets, [*fields, "rollout_share"])
 
 # %%
 # @title The code behind these verdicts
-big_sft, big_dpo, _, big_grpo, with_vllm = big.values()
 ratio = lora_runs[1].peak_bytes / lora_runs[0].peak_bytes
 plain_sft, plain_dpo = (estimate(run.setup.replace(checkpointing=False)) for run in (big_sft, big_dpo))
 advice(
@@ -290,14 +306,14 @@ in_full = estimate(big_dpo.setup.replace(method="full"))
 advice(
     "DPO needs a second copy of the model.",
     "depends",
-    f"On what trains. The scale model's reference took {runs['DPO, LoRA'].parts['reference'] / MiB:.0f} MiB under "
+    f"That depends on what trains. The scale model's reference took {runs['DPO, LoRA'].parts['reference'] / MiB:.0f} MiB under "
     f"LoRA, and {runs['DPO, full'].parts['reference'] / MiB:.0f} MiB in full fine-tuning "
-    f"({source_of(*runs.values())}). For {seven.model} in full it takes {size(in_full.parts['reference'])} (estimated).",
+    f"({source_of(*runs.values())}). For {seven.model} in full it takes {about(in_full.parts['reference'])} (estimated).",
 )
 advice(
     "In GRPO, the KV cache is what fills the card.",
     "depends",
-    f"On how many tokens are generated at once. {seven.model} needs "
+    f"That depends on how many tokens are generated at once. {seven.model} needs "
     f"{cache_per_token(model_shape(seven.model), 2) / 1024:.0f} KiB per token. With 64 completions of "
     f"{seven.seq_len:,} tokens, the cache and its temporary copies are {big_grpo.parts['kv_cache'] / GiB:.0f} GiB of a "
     f"peak of {big_grpo.peak_bytes / GiB:.0f} GiB. With 8, the peak is in the "
@@ -316,16 +332,17 @@ advice(
 advice(
     "In GRPO, lower the batch size and raise the accumulation.",
     "depends",
-    f"On the phase of the peak. With 64 completions per step, the scale model took {large.peak_bytes / MiB:.0f} MiB at "
+    f"That depends on the phase of the peak. With 64 completions per step, the scale model took {large.peak_bytes / MiB:.0f} MiB at "
     f"batch 8, {small.peak_bytes / MiB:.0f} MiB at batch 2 and {smallest.peak_bytes / MiB:.0f} MiB at batch 1. With 16 "
     f"completions per step it took {shorter.peak_bytes / MiB:.0f} MiB ({source_of(*splits.values())}).",
 )
+with_vllm = estimate(reasoning.replace(rollout_share=0.45))
 training = big_sft.step_seconds * reasoning.batch_size * reasoning.grad_accumulation
 advice(
     "Generate with vLLM, and GRPO is much faster.",
     "not settled here",
     f"There is much time to save: about {1 - training / big_grpo.step_seconds:.0%} of {seven.model}'s step is "
-    f"generation. But vLLM needs memory all the time, {size(with_vllm.parts['vllm'])} at a share of 45% (estimated). "
+    f"generation. But vLLM needs memory all the time, {about(with_vllm.parts['vllm'])} at a share of 45% (estimated). "
     "It needs a GPU, and we have not run it. To settle it, time five steps each way on your card.",
 )
 

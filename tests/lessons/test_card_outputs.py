@@ -38,3 +38,4 @@ def test_a_second_run_may_differ_only_by_the_allocators_rounding():
     assert repeats(first, printed("500.19 MiB is allocated, and 19.81 MiB is reserved."))
     assert not repeats(first, printed("633.47 MiB is allocated, and 21.53 MiB is reserved."))
     assert not repeats(first, printed("It ran."))
+    assert not repeats(printed("It takes 1.2 times as much."), printed("It takes 3.4 times as much."))

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import advice_page
+import minutes
 import nbformat
 import pytest
 from build_notebooks import LABS, LESSONS, ROOT, SOURCES, from_source, stored_at
@@ -86,9 +87,23 @@ def test_a_notebook_asks_colab_for_a_gpu_if_it_uses_one(source):
     notebook = stored(source)
     uses_one = source in LESSONS and any("this_gpu()" in cell.source for cell in code_cells(notebook))
     uses_one &= not source.stem.startswith("08")  # it needs three, so on Colab it runs on the CPU
-    assert (notebook.metadata.get("accelerator"), notebook.metadata.get("colab")) == (
-        ("GPU", {"gpuType": "T4"}) if uses_one else (None, None)
-    )
+    assert notebook.metadata.get("accelerator") == ("GPU" if uses_one else None)
+    assert notebook.metadata.get("colab", {}).get("gpuType") == ("T4" if uses_one else None)
+
+
+@pytest.mark.parametrize("source", LESSONS + LABS, ids=lambda path: path.stem)
+def test_it_states_its_minutes_by_the_rule_and_is_short_enough(source):
+    path = stored_at(source, blank=source in LABS)
+    taken = minutes.of_lab(path) if source in LABS else minutes.of_lesson(path)
+    for stated, worked_out in zip(minutes.stated(path), taken, strict=True):
+        assert worked_out <= stated <= worked_out + 1, "see tools/minutes.py"  # a rebuild's running time varies
+    if source in LESSONS:
+        assert all(stated <= most for stated, most in zip(minutes.stated(path), (35, 20), strict=False))
+
+
+@pytest.mark.parametrize("source", LESSONS, ids=lambda path: path.stem)
+def test_no_stored_title_contradicts_its_figure(source):
+    assert "this does not hold" not in stored_at(source).read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("source", LESSONS, ids=lambda path: path.stem)

@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 
-from vramlab import Setup, common_gpus, estimate, find_gpu, gpu_names, model_names, size
+from vramlab import Setup, about, common_gpus, estimate, find_gpu, gpu_names, model_names, plan, size
 from vramlab.teach import Explorer, Guess, PasteBox, Planner, advice, bars, curves, saved_for_backward
 from vramlab.teach.fields import CONTROLS
 from vramlab.teach.roofline import Work, roofline, time_operations
@@ -66,11 +66,37 @@ def test_a_control_redraws_and_a_preset_resets():
     widget = Explorer({"short": SEVEN, "odd": SEVEN.replace(seq_len=777, autocast="bf16")}, ["seq_len", "autocast"])
     assert "fits on A100-40GB" in widget.view.value
     widget.controls["seq_len"].value = 8192
-    assert "does not fit" in widget.view.value and size(estimate(widget.setup).peak_bytes) in widget.view.value
+    assert "does not fit" in widget.view.value and about(estimate(widget.setup).peak_bytes) in widget.view.value
     widget.preset_menu.value = "odd"
     assert (widget.setup.seq_len, widget.setup.autocast) == (777, "bf16")
     widget.preset_menu.value = "short"
     assert (widget.setup.seq_len, widget.setup.autocast) == (2048, None)
+
+
+def test_a_preset_keeps_the_learners_model_and_card_unless_the_presets_compare_them():
+    other = SEVEN.replace(seq_len=777)
+    for presets, model in (([SEVEN, other], "Qwen2.5-7B"), ([SEVEN.replace(model="Llama-3-8B"), other], "Llama-2-7B")):
+        widget = Explorer(dict(zip("ab", presets, strict=True)), ["seq_len"])
+        widget.controls["model"].value = "Qwen2.5-7B"
+        widget.controls["gpu"].value = "RTX 4090"
+        widget.preset_menu.value = "b"
+        assert widget.setup.model.removesuffix("-hf").lower().endswith(model.lower())
+        assert (widget.setup.gpu, widget.setup.seq_len) == ("RTX 4090", 777)
+
+
+def test_the_explorer_says_the_longest_sequence_that_fits():
+    assert f"{plan(SEVEN).largest_seq_len:,} tokens" in Explorer({"a": SEVEN}, []).view.value
+    assert "None, with these settings" in Explorer({"a": SEVEN.replace(method="full")}, []).view.value
+
+
+def test_choosing_grpo_raises_the_accumulation_and_leaving_it_lowers_it_again():
+    widget = Explorer({"a": SEVEN.replace(batch_size=2)}, ["objective", "grad_accumulation"])
+    widget.controls["objective"].value = "GRPO"
+    assert "Not possible" not in widget.view.value
+    assert widget.controls["grad_accumulation"].value == 4
+    assert "The accumulation was raised" in widget.controls.remarks.value
+    widget.controls["objective"].value = "SFT"
+    assert widget.setup.grad_accumulation == 1
 
 
 def test_no_position_of_the_controls_raises_or_speaks_in_code():

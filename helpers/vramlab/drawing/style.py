@@ -66,10 +66,15 @@ def new_axes(title: str, source: str, height: float, left: float, right: float, 
     return axes
 
 
-def axes_for_rows(title: str, source: str, rows: Sequence[tuple[str, str]], above: float = 0) -> Axes:
-    """Axes for horizontal bars at y = 0, 1, ..., each `BAR` high. A row's label and remark stand above its bar."""
+def axes_for_rows(
+    title: str, source: str, rows: Sequence[tuple[str, str]], above: float = 0, one_line: int = 76
+) -> Axes:
+    """Axes for horizontal bars at y = 0, 1, ..., each `BAR` high. A row's label and remark stand above its bar.
+
+    They share a line if they have at most `one_line` characters.
+    """
     labels = [label.replace("\n", ", ") for label, _ in rows]
-    is_crowded = any(len(label + remark) > 76 for label, (_, remark) in zip(labels, rows, strict=True))
+    is_crowded = any(len(label + remark) > one_line for label, (_, remark) in zip(labels, rows, strict=True))
     row_height = 0.76 if is_crowded else 0.56
     axes = new_axes(title, source, row_height * len(rows) + 0.06, left=0.2, right=0.25, above=above)
     look: dict[str, Any] = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points", "parse_math": False}

@@ -25,7 +25,7 @@ def device_and_host(reports: Mapping[str, Report], title: str) -> Picture:
     end = host_starts + max(1.05 * most_on_host, 0.4 * most_on_device) / unit
 
     remarks = {label: _remark(report, unit) for label, report in reports.items()}
-    axes = axes_for_rows(title, caption(reports.values()), list(remarks.items()), above=0.25)
+    axes = axes_for_rows(title, caption(reports.values()), list(remarks.items()), above=0.25, one_line=0)
     legend: list[Any] = stack(axes, [report.parts for report in reports.values()], unit, end * unit, limit)
     on_host = [(report.host_bytes or 0) / unit for report in reports.values()]
     host_bars = axes.barh(range(len(reports)), on_host, BAR, left=host_starts, color=FAINT)
@@ -60,7 +60,7 @@ def _remark(report: Report, unit: int) -> str:
     if report.source == "estimated" and report.verdict:
         words += f" ({VERDICTS[report.verdict]})"
     if report.pcie_bytes:
-        words += f", {in_unit(report.pcie_bytes, unit)} cross per step"
+        words += f", {in_unit(report.pcie_bytes, unit)} over PCIe per step"
     if report.source == "estimated" and report.step_seconds:
-        words += f", {report.step_seconds:.1f} s per step"
+        words += f", {report.step_seconds:.1f} s"
     return words

@@ -11,7 +11,7 @@ def panels(
 ) -> Picture:
     """One panel for each of `columns`, side by side. A column maps the same row labels to its values."""
     rows = list(next(iter(columns.values())))
-    names = [textwrap.fill(row, 22) for row in rows]
+    names = [textwrap.fill(row, 25) for row in rows]
     frame = new_axes(title, f"Source: {source}.", 0.2 + 0.38 * len(rows), room_for(names), right=0, above=0.45)
     frame.axis("off")
     longest, described = max(max(column.values()) for column in columns.values()), []

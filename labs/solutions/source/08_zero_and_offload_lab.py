@@ -1,10 +1,10 @@
 # %% [markdown]
-# # Lab 08 · ZeRO on two processes
+# # Lab 08 · ZeRO and offload by hand
 #
 # *About 20 minutes, after [lesson 08](../notebooks/08_zero_and_offload.ipynb).*
 #
-# You will choose a DeepSpeed config for a budget, and then write DDP and ZeRO stage 1 in plain PyTorch. The last two
-# checks run your code in **two real processes** on the CPU, one for each rank. They take a few seconds to start.
+# You will choose a DeepSpeed config for a budget (exercise 1), and offload an optimizer yourself (exercise 4). If you
+# have more time, write DDP and ZeRO stage 1 too. Their checks run your code in **two real processes** on the CPU.
 #
 # Fill each gap and run its cell: `check` tries your code, and tells you what is wrong if something is. Do the
 # exercises in any order. If you are stuck, open a hint.
@@ -14,13 +14,14 @@ import torch
 import torch.distributed as dist
 
 from vramlab import estimate
+from vramlab.bench.offloading import to_device, to_host
 from vramlab.teach import check, summary
 
 # %% [markdown]
 # ## 1 · Warm-up: choose a config for a budget
 #
-# Each higher stage costs more communication, and offloading costs more still, so take the first of these six
-# that works:
+# Shard no more than you must. Stage 3 has to send half as much again as stages 1 and 2, and offload costs far more
+# time than that. So take the first of these six that works:
 #
 # > stage 1, stage 2, stage 3, stage 2 with the optimizer offloaded, stage 3 with the optimizer offloaded, stage 3
 # > with the optimizer and the weights offloaded
@@ -62,7 +63,7 @@ check("08.1", deepspeed_config)
 # {"device": "cpu"}}}`. The others leave keys out.
 
 # %% [markdown]
-# ## 2 · DDP, on two processes
+# ## 2 · Stretch: DDP, on two processes
 #
 # Both ranks run the same code, and communicate through `torch.distributed`. These calls are all that you need. The last
 # three are **collectives**: each waits for the other rank to make the same call, with a tensor of the same size.
@@ -146,6 +147,57 @@ check("08.3", ShardedAdamW)
 # That is stage 1. Each rank was sent the whole mean gradient and used half of it. Stage 2 sends each rank only its
 # own half, with a collective called `reduce_scatter`, and does so piece by piece while the backward pass is still
 # running.
+
+# %% [markdown]
+# ## 4 · Offload by hand
+#
+# `model` is on the device, in bf16, and some of its parameters may be frozen. Set it up for optimizer offload, and
+# return a function `step`. A training step is then `loss.backward()` followed by `step()`.
+#
+# - The host keeps fp32 master weights, and a `torch.optim.AdamW(..., lr=lr)` that updates them.
+# - The device has room for only **half** of the gradients. So send each one to the host as soon as it is ready:
+#   `p.register_post_accumulate_grad_hook(function)` calls `function(p)` at that moment.
+# - After `step()`, the model's weights are the new master weights, rounded to bf16.
+#
+# This lab runs on a CPU, where `.cpu()` does nothing. So use `to_host(tensor)` and `to_device(tensor)`. Each returns a
+# copy, and tells the check on which side to count it.
+
+
+# %%
+def offload_optimizer(model, lr):
+    # BEGIN SOLUTION
+    masters = {p: to_host(p.float()) for p in model.parameters() if p.requires_grad}
+    adam = torch.optim.AdamW(masters.values(), lr=lr)
+
+    def send(p):
+        masters[p].grad = to_host(p.grad.float())
+        p.grad = None
+
+    for p in masters:
+        p.register_post_accumulate_grad_hook(send)
+
+    def step():
+        adam.step()
+        for p, master in masters.items():
+            p.data.copy_(to_device(master.bfloat16()))
+
+    return step
+    # END SOLUTION
+
+
+check("08.4", offload_optimizer)
+
+# %% [markdown] tags=["hints"]
+# Make the master weights once, in a dict with the parameters as its keys: `to_host(p.float())` for each that trains.
+# Give those to AdamW. Its moments are made where the master weights are.
+#
+# The hook sets the master's `.grad` to an fp32 copy on the host. Then it frees the device's, with `p.grad = None`.
+#
+# `step` calls the optimizer's `step`, and copies each master back with `p.data.copy_(...)`.
+
+# %% [markdown] tags=["solution"]
+# That is what DeepSpeed's stage 2 does with `offload_optimizer`. On a GPU it also copies in the background, so that
+# the backward pass need not wait for PCIe.
 
 # %% [markdown]
 # ## What you have done

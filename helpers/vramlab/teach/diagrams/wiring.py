@@ -62,9 +62,10 @@ def layer() -> Picture:
     page.note(LEFT, 5.8, "LoRA on all linear layers, in fp32. A few very small tensors are not drawn.", "left")
     return page.picture(
         "A layer runs a norm, the q, k and v projections, attention, the o projection and an addition; then a norm, "
-        "the gate and up projections, an activation function and a product, the down projection and an addition. With LoRA on all "
-        f"linear layers, in fp32 with SDPA, it saves at hidden width ({shape.hidden}) the input and output of both "
-        f"norms, the queries and the attention output, and at MLP width ({shape.intermediate:,}) the gate, its SiLU, "
+        "the gate and up projections, an activation function and a product, "
+        "the down projection and an addition. With LoRA on all "
+        f"linear layers, in fp32, it saves at hidden width ({shape.hidden}) the input and output of both "
+        f"norms, the queries and the attention output, and at MLP width ({shape.intermediate:,}) the gate, f(gate), "
         f"up and their product. It also saves the narrow keys and values ({widths['narrow']} each)."
     )
 

@@ -1,4 +1,4 @@
-"""Lab 08: a DeepSpeed config for a budget, then DDP and ZeRO stage 1 on two real processes."""
+"""Lab 08: a DeepSpeed config for a budget, DDP and ZeRO stage 1 on two real processes, and offload."""
 
 import gc
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from ...settings import Setup
 from ...units import GiB, size
 from .expect import expect, expect_kind, expect_tensor
 from .grading import Exercise, Wrong
+from .offloaded import offload_optimizer
 from .two_ranks import on_two_ranks
 
 _Choice = tuple[int, str | None]
@@ -179,4 +180,5 @@ EXERCISES = (
     Exercise("Choose a config", _deepspeed_config),
     Exercise("DDP", _average_gradients),
     Exercise("Shard Adam's state", _sharded_adamw),
+    Exercise("Offload by hand", offload_optimizer),
 )
