@@ -19,11 +19,8 @@ _PAGE = "slides/deck.html"  # every deck lies in that folder
 _MARKDOWN = MarkdownIt().enable("table")
 dollarmath_plugin(_MARKDOWN, renderer=lambda tex, options: mathml(tex, options["display_mode"]))
 
-# In a plan: "07", "07 ★", "02's guess", "lab 07", "its lab", and "lab 1" or "lab 11's warm-up" for a warm-up alone.
-_ITEM = re.compile(
-    r"(?P<lab>(?i:lab) (?P<of>\d\d)(?P<warm_up>'s warm-up)?|its lab|lab 1\b)"
-    r"""|\b(?P<lesson>\d\d)\b(?P<core> ★)?(?:'s guess and "(?P<section>[^"]+)")?"""
-)
+# In a plan: "07", "07 ★", "lab 07" and "its lab".
+ITEM = re.compile(r"(?P<lab>[Ll]ab (?P<of>\d\d)|its lab)|\b(?P<lesson>\d\d)\b(?P<core> ★)?")
 
 Slide = dict[str, Any]  # its `kind`, which parts/deck.html draws, its `notes`, and whatever that kind shows
 
@@ -83,25 +80,25 @@ class _Deck:
         yield {"kind": "plan", "rows": list(zip(rows, titles, strict=True)), "notes": ""}
         lesson = ""
         for (*_, what), row in zip(plan.rows, rows, strict=True):
-            items = list(_ITEM.finditer(what))
+            items = list(ITEM.finditer(what))
             if not items or what[: items[0].start()].strip():
                 yield {"kind": "activity", "row": row, "notes": ""}
             for item in items:
                 lesson = item["lesson"] or item["of"] or lesson
                 if item["lab"]:
-                    yield self.lab(lesson, item["lab"] == "lab 1" or bool(item["warm_up"]), row)
+                    yield self.lab(lesson, row)
                 else:
-                    yield from self.lesson(lesson, "★" if item["core"] else item["section"] or "", row)
+                    yield from self.lesson(lesson, "★" if item["core"] else "", row)
             if items and re.search(r"\band\b", what[items[-1].end() :]):  # such as "12 ★, and their own runs"
                 yield {"kind": "own_runs", "notes": self.note("The plan:", what)}
 
     def titles_in(self, what: str) -> list[str]:
-        names = files(*(f"notebooks/{item['lesson']}_*.ipynb" for item in _ITEM.finditer(what) if item["lesson"]))
+        names = files(*(f"notebooks/{item['lesson']}_*.ipynb" for item in ITEM.finditer(what) if item["lesson"]))
         return [title_of(self.edition, name).partition(" · ")[2] for name in names]
 
-    def lab(self, number: str, is_warm_up: bool, row: tuple[str, str, str]) -> Slide:
+    def lab(self, number: str, row: tuple[str, str, str]) -> Slide:
         (name,) = files(f"labs/{number}_*.ipynb")
-        headings = re.findall(r"(?m)^## \d.*", prose_of(name))[: 1 if is_warm_up else None]
+        headings = re.findall(r"(?m)^## \d.*", prose_of(name))
         exercises = [re.sub(r"</?h2>", "", self.html(name, heading)) for heading in headings]
         title = title_of(self.edition, name)
         return {"kind": "lab", "title": title, "name": name, "exercises": exercises, "notes": f"{row[0]} · {row[2]}"}

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 00 · Where does the memory go?
 #
-# *About 30 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 15.*
+# *About 31 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 18 minutes.*
 #
 # The case: [**7B will not fit in 40 GB**](../docs/cases/7b-will-not-fit-in-40-gb.md). Someone fine-tunes a model with
 # 7 billion parameters on a 40 GB card, one sample at a time. The model's file is 14 GB, but at 2,048 tokens the run

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 02 · What does the optimizer cost?
 #
-# *About 30 minutes.*
+# *About 24 minutes.*
 #
 # The case: [**32B on one card**](../docs/cases/32b-on-one-card.md). Someone wants to fine-tune a 32B Qwen model on
 # one 80 GB card. They are told that full fine-tuning takes 256 GB, so they use LoRA, and that nearly fills the card

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 06 · What does flash attention change?
 #
-# *About 30 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 15.*
+# *About 27 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 17 minutes.*
 #
 # The case: [**Three seconds per step**](../docs/cases/three-seconds-per-step.md). Someone trains Qwen2.5-7B with LoRA
 # on an A6000, on four sequences of 1,024 tokens at a time. The forum is sure that attention is the bottleneck, and

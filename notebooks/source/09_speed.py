@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 09 · Is my run slow?
 #
-# *About 30 minutes.*
+# *About 34 minutes.*
 #
 # Two cases are about time. In [**Three seconds per step**](../docs/cases/three-seconds-per-step.md), a LoRA step of
 # Qwen2.5-7B takes three seconds on an A6000, and the forum says that it should take one. In

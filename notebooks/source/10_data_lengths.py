@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 10 · Why did it die halfway?
 #
-# *About 30 minutes.*
+# *About 33 minutes.*
 #
 # The case: [**Out of memory at 50%**](../docs/cases/out-of-memory-at-50-percent.md). A LoRA run on two V100s trains
 # for hours, and is out of memory halfway. Its **cutoff**, the length at which samples are truncated, is 100,000

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 12 · The clinic: can you make it fit?
 #
-# *About 30 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 15.*
+# *About 31 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 20 minutes.*
 #
 # So far we have trained on random tokens and watched the bytes. This time a model has to learn something, on a card
 # that is far too small for the script that we were given. We will bring it under the limit one fix at a time, run it,

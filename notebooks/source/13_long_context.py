@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 13 · How do people train on 100,000 tokens?
 #
-# *About 30 minutes. This is the first lesson of part two. It builds on lessons [06](06_flash_attention.ipynb) and
+# *About 34 minutes. This is the first lesson of part two. It builds on lessons [06](06_flash_attention.ipynb) and
 # [07](07_recompute.ipynb).*
 #
 # In [**7B will not fit in 40 GB**](../docs/cases/7b-will-not-fit-in-40-gb.md), a LoRA run died at 2,048 tokens. Yet

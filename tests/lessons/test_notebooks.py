@@ -11,6 +11,7 @@ from build_notebooks import LABS, LESSONS, ROOT, SOURCES, from_source, stored_at
 
 from vramlab import GiB, Setup, estimate, model_shape
 from vramlab.machine.links import SOURCE_LINE, with_local_links
+from website import slides
 
 each_source = pytest.mark.parametrize("source", SOURCES + LABS, ids=lambda path: path.stem)
 
@@ -96,9 +97,24 @@ def test_it_states_its_minutes_by_the_rule_and_is_short_enough(source):
     path = stored_at(source, blank=source in LABS)
     taken = minutes.of_lab(path) if source in LABS else minutes.of_lesson(path)
     for stated, worked_out in zip(minutes.stated(path), taken, strict=True):
-        assert worked_out <= stated <= worked_out + 1, "see tools/minutes.py"  # a rebuild's running time varies
+        assert abs(stated - worked_out) <= 1, "see tools/minutes.py"  # a rebuild's running time varies
     if source in LESSONS:
-        assert all(stated <= most for stated, most in zip(minutes.stated(path), (35, 20), strict=False))
+        assert all(worked_out <= most for worked_out, most in zip(taken, (35, 20), strict=False))
+
+
+def test_the_teaching_page_has_the_stated_minutes_and_its_plans_have_slack():
+    lessons = {source.stem[:2]: minutes.stated(stored_at(source)) for source in LESSONS}
+    labs = {source.stem[:2]: minutes.stated(stored_at(source, blank=True))[0] for source in LABS}
+    page = (ROOT / slides.TEACHING).read_text(encoding="utf-8")
+    for number, (whole, *core) in lessons.items():
+        assert f"| {number} | {core[0] if core else '–'}, {whole}, {labs[number]} |" in page
+    for plan in slides.plans():
+        for _, given, what in plan.rows:
+            needed = 0
+            for item in slides.ITEM.finditer(what):
+                number = item["lesson"] or item["of"] or number
+                needed += labs[number] if item["lab"] else lessons[number][1 if item["core"] else 0]
+            assert 1.15 * needed <= int(given), what
 
 
 @pytest.mark.parametrize("source", LESSONS, ids=lambda path: path.stem)

@@ -17,8 +17,8 @@ passages:
   zh: 选好模型和显卡，看显存和耗时。
 - en: Take the course
   zh: 开始上课
-- en: Guess first, and then measure. Half an hour a lesson.
-  zh: 先猜，再测。每课半小时。
+- en: Guess first, and then measure. About half an hour a lesson.
+  zh: 先猜，再测量。每课大约半小时。
 - en: The weights fit the card, and yet a training step does not.
   zh: 权重放得下，一步训练却放不下。
 - en: See how to make this run fit
@@ -31,8 +31,10 @@ passages:
   zh: 第一部分：方法
 - en: 'Part two: newer kinds of job'
   zh: 第二部分：较新的训练任务
-- en: Each lesson tests some common advice, and has a lab. Short of time? The ★ lessons each mark a 15-minute core.
-  zh: 每一课都检验几条常见的建议，并配有一个实验。时间不够？带 ★ 的课各标出了 15 分钟的核心内容。
+- en: Each lesson tests some common advice, and has a lab. Short of time? The ★ lessons each mark a core of at most 20 minutes.
+  zh: 每一课都检验一些常见的建议，并配有一个实验。时间不够？带 ★ 的课都标出了不超过 20 分钟的核心部分。
+- en: Show this section
+  zh: 展开这一节
 - en: Run it yourself
   zh: 自己动手运行
 - en: These pages show stored outputs. To run the lessons and have your labs checked, you need Python and one command.

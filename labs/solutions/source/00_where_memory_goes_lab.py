@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Lab 00 · Count it yourself
 #
-# *About 20 minutes, after [lesson 00](../notebooks/00_where_memory_goes.ipynb).*
+# *About 15 minutes, after [lesson 00](../notebooks/00_where_memory_goes.ipynb). The stretch takes 17 minutes more.*
 #
 # Each exercise has a function with a gap in it. Fill the gap and run the cell: `check` tries your code on several
 # inputs, and tells you what is wrong if something is. Try as often as you like. If you are stuck, open a hint.

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Lab 01 · Find the silent fp32
 #
-# *About 20 minutes, after [lesson 01](../notebooks/01_precision.ipynb).*
+# *About 19 minutes, after [lesson 01](../notebooks/01_precision.ipynb). The stretch takes 12 minutes more.*
 #
 # A 16-bit run can use fp32 where it is not needed, or lack it where it is needed, and PyTorch gives no warning of
 # either. You will choose the right dtype in three places: in the weights, in the activations and in the update.

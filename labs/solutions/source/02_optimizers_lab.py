@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Lab 02 · The optimizer, to the byte
 #
-# *About 20 minutes, after [lesson 02](../notebooks/02_optimizers.ipynb).*
+# *About 31 minutes, after [lesson 02](../notebooks/02_optimizers.ipynb). The stretch takes 13 minutes more.*
 #
 # You will predict three optimizers' state exactly, write the one that keeps almost none, and then save the memory
 # that no choice of optimizer can save: that of the gradients.

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Lab 03 · Write LoRA yourself
 #
-# *About 20 minutes, after [lesson 03](../notebooks/03_lora_rank.ipynb).*
+# *About 20 minutes, after [lesson 03](../notebooks/03_lora_rank.ipynb). The stretch takes 12 minutes more.*
 #
 # LoRA takes about ten lines of PyTorch. You will count its parameters, build its layer and
 # then do its backward pass by hand, and each check compares your result with peft's.

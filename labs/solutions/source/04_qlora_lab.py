@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Lab 04 · Four bits per weight
 #
-# *About 20 minutes, after [lesson 04](../notebooks/04_qlora.ipynb).*
+# *About 15 minutes, after [lesson 04](../notebooks/04_qlora.ipynb). The stretch takes 12 minutes more.*
 #
 # The lesson's `rounded` showed the error, but saved nothing: its result was still fp32. You will build real 4-bit
 # storage in three steps, in bitsandbytes' own format. You do not need that library for it.

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Lab 06 · Attention in tiles
 #
-# *About 20 minutes, after [lesson 06](../notebooks/06_flash_attention.ipynb).*
+# *About 32 minutes, after [lesson 06](../notebooks/06_flash_attention.ipynb). The stretch takes 27 minutes more.*
 #
 # The lesson's `blockwise_attention` had the right idea and three faults. It built the whole square mask, it scored
 # every query at once, and it had no backward pass of its own, so autograd would have saved every block. You will fix

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Lab 07 · Less memory, the same gradients
 #
-# *About 20 minutes, after [lesson 07](../notebooks/07_recompute.ipynb).*
+# *About 21 minutes, after [lesson 07](../notebooks/07_recompute.ipynb). The stretch takes 9 minutes more.*
 #
 # Each of the lesson's three fixes should give the same gradients in less memory. It is easy to write a version that
 # changes the gradients, or that saves no memory, so every check here tests both.

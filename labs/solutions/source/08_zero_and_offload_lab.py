@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Lab 08 · ZeRO and offload by hand
 #
-# *About 20 minutes, after [lesson 08](../notebooks/08_zero_and_offload.ipynb).*
+# *About 39 minutes, after [lesson 08](../notebooks/08_zero_and_offload.ipynb). The stretch takes 26 minutes more.*
 #
 # You will choose a DeepSpeed config for a budget (exercise 1), and offload an optimizer yourself (exercise 4). If you
 # have more time, write DDP and ZeRO stage 1 too. Their checks run your code in **two real processes** on the CPU.

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Lab 10 · Truncate and pack
 #
-# *About 20 minutes, after [lesson 10](../notebooks/10_data_lengths.ipynb).*
+# *About 24 minutes, after [lesson 10](../notebooks/10_data_lengths.ipynb). The stretch takes 21 minutes more.*
 #
 # You will choose a cutoff from the data, and then write a packer in two parts: which samples go together, and how to
 # join them so that no sample can see or predict another. The checks use the lesson's real lengths.

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Lab 11 · Diagnose five messages
 #
-# *About 20 minutes, after [lesson 11](../notebooks/11_the_error.ipynb).*
+# *About 42 minutes, after [lesson 11](../notebooks/11_the_error.ipynb). The stretch takes 19 minutes more.*
 #
 # Five people send you their out-of-memory errors. You could read each yourself, but more will come, so you
 # will write the code that reads them. The wording below is PyTorch's, without its closing advice; the numbers are made

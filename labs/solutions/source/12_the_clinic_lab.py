@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Lab 12 · Make it fit, and show that it learns
 #
-# *About 20 minutes, after [lesson 12](../notebooks/12_the_clinic.ipynb).*
+# *About 22 minutes, after [lesson 12](../notebooks/12_the_clinic.ipynb). The stretch takes 14 minutes more.*
 #
 # In the lesson, `Trainer` did the work. Here you write it yourself: two fixes, a way to grade answers, and then a
 # whole training step that has to stay under a budget. Fill each gap and run the cell. If you are stuck, open a hint.

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Lab 13 · Checkpointing that offloads
 #
-# *About 20 minutes, after [lesson 13](../notebooks/13_long_context.ipynb).*
+# *About 16 minutes, after [lesson 13](../notebooks/13_long_context.ipynb). The stretch takes 15 minutes more.*
 #
 # A long context needs two kinds of memory: the GPU's and the host's. You will work out which one ends first, move the
 # layer inputs from one to the other, and then divide a sequence between several GPUs.

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Lab 14 · A layer of experts
 #
-# *About 20 minutes, after [lesson 14](../notebooks/14_mixtures_of_experts.ipynb).*
+# *About 21 minutes, after [lesson 14](../notebooks/14_mixtures_of_experts.ipynb). The stretch takes 3 minutes more.*
 #
 # You will count a layer of experts, write one, and predict its memory. Each check compares your answer with the layer
 # that transformers runs for Qwen3-30B-A3B, at a smaller size.

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Lab 15 · Log-probabilities and a DPO loss, under a budget
 #
-# *About 25 minutes, after [lesson 15](../notebooks/15_dpo_and_grpo.ipynb).*
+# *About 19 minutes, after [lesson 15](../notebooks/15_dpo_and_grpo.ipynb). The stretch takes 10 minutes more.*
 #
 # The lesson's DPO loss made all the logits, and held both answers' activations at once. Here you write a version that
 # does neither. First, a short calculation for GRPO.
