@@ -125,7 +125,7 @@ def lesson_08(lesson):
 
 
 def lesson_10(lesson):
-    setup = lesson.presets["Fused kernel"].replace(seq_len=2048)
+    setup = lesson.presets["Fused attention"].replace(seq_len=2048)
     yield f"Batch {most(setup, 'batch_size')} is safe"
     yield f"batch {most(setup.replace(loss='chunked'), 'batch_size')} is."
 

@@ -310,9 +310,9 @@ proportions(
 seven = Setup(model="Llama-2-7B", gpu="A100-40GB", dtype="bf16", seq_len=2048, optimizer="adamw_fused")
 presets = {
     "Full, in fp32": seven.replace(method="full", dtype="fp32"),
-    "LoRA": seven,
-    "LoRA, twice the tokens": seven.replace(seq_len=2 * seven.seq_len),
-    "LoRA and checkpointing": seven.replace(checkpointing=True),
+    "LoRA, in bf16": seven,
+    "The same, twice the tokens": seven.replace(seq_len=2 * seven.seq_len),
+    "LoRA in bf16, checkpointing": seven.replace(checkpointing=True),
 }
 big = {name: estimate(setup) for name, setup in presets.items()}
 too_big = sum(run.verdict == "oom" for run in big.values())

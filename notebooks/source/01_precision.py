@@ -236,10 +236,8 @@ presets = {
 big = {name: estimate(setup) for name, setup in presets.items()}
 in_bf16, in_fp32, *_ = big.values()
 share = in_bf16.peak_bytes / in_fp32.peak_bytes
-bars(
-    big,
-    f"{forum.model}: loaded in bf16, LoRA takes {share:.0%} of the memory. Autocast does not shrink the weights",
-)
+title = f"Loaded in bf16, {forum.model} with LoRA takes {share:.0%} of what it takes in fp32. Autocast does not shrink weights"
+bars(big, title, note="Checkpointing leaves autocast's copies for only one layer at a time.")
 
 # %% [markdown]
 # Loading in fp32 by mistake doubles the run's memory. It still fits at 2,048 tokens, so this alone does not explain

@@ -105,6 +105,7 @@ least = min(run.peak_bytes for run in full.values())
 bars(
     full,
     f"8-bit AdamW takes {ratio:.0%} of AdamW's peak. The weights and gradients stay, so even the best takes {least / adamw.peak_bytes:.0%}",
+    note="Adafactor peaks at a later moment than the others.",
 )
 
 # %% [markdown]

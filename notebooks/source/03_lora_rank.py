@@ -98,7 +98,7 @@ guess.reveal(100 * growth, source_of(by_rank[8], by_rank[64]))
 timelines(
     {
         "Full": full,
-        "Freeze: the last 2 layers": freeze,
+        "Only the last 2 layers train": freeze,
         "LoRA, rank 8": by_rank[8],
         "LoRA, rank 64": by_rank[64],
     },
@@ -204,7 +204,11 @@ presets = {
 }
 big = {name: estimate(setup) for name, setup in presets.items()}
 frozen = min(run.parts["weights"] for run in big.values())
-bars(big, f"{forum.model}: the frozen weights take {about(frozen)}, whatever the rank")
+bars(
+    big,
+    f"{forum.model}: the frozen weights take {about(frozen)}, whatever the rank",
+    note="The dark blue includes the adapters. They are on q and v, except in the last row.",
+)
 
 # %% [markdown]
 # There are the "60 to 70 GB" (people say GB for the GiB that their monitor shows). The frozen weights alone take 61

@@ -77,7 +77,10 @@ runs = sweep(
 
 ratio = runs["QLoRA"].peak_bytes / runs["16-bit"].peak_bytes
 guess.reveal(100 * ratio, source_of(runs["16-bit"], runs["QLoRA"]))
-bars(runs, f"On {lora.seq_len:,} tokens, QLoRA takes {ratio:.0%} of the memory of 16-bit LoRA")
+title = (
+    f"On {lora.seq_len:,} tokens, with checkpointing, QLoRA takes {ratio:.0%} of the memory of 16-bit LoRA"
+)
+bars(runs, title, note="Preparing for k-bit training turns what is not quantized into fp32.")
 
 # %% [markdown]
 # Four bits are a quarter of sixteen, but the peak is more than a quarter. The embedding and the head are never
@@ -95,7 +98,7 @@ long_runs = sweep({name: runs[name].setup.replace(**longer) for name in ("16-bit
 long_ratio = long_runs["QLoRA"].peak_bytes / long_runs["16-bit"].peak_bytes
 bars(
     long_runs,
-    f"On {longer['seq_len']:,} tokens, QLoRA takes {long_ratio:.0%}: it does not reduce activations, and int8 adds to them",
+    f"On {longer['seq_len']:,} tokens, without checkpointing, it takes {long_ratio:.0%}: it does not reduce activations, and int8 adds to them",
 )
 
 # %% [markdown]

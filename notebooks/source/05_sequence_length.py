@@ -109,7 +109,11 @@ guess.reveal(factor, source_of(eager[2048], eager[4096]))
 longest = eager[max(eager)]
 share = longest.parts["attention"] / longest.peak_bytes
 title = f"With eager attention, the scores are {share:.0%} of the peak at {max(eager):,} tokens"
-bars({f"{n:,} tokens": run for n, run in eager.items()}, title)
+bars(
+    {f"{n:,} tokens": run for n, run in eager.items()},
+    title,
+    note="On longer sequences the peak moves to a later moment.",
+)
 
 # %% [markdown]
 # The dark red component, "attention", is the scores. It starts small, but it grows four times at each doubling. That

@@ -112,10 +112,10 @@ fused = sweep({n: small.replace(seq_len=n, attention="sdpa") for n in lengths})
 
 saving = {n: 1 - fused[n].peak_bytes / eager[n].peak_bytes for n in lengths}
 guess.reveal(100 * saving[2048], source_of(eager[2048], fused[2048]))
-math_share = math.peak_bytes / eager[2048].peak_bytes
+math_saving = max(0, 1 - math.peak_bytes / eager[2048].peak_bytes)
 timelines(
     {"Eager": eager[2048], "SDPA, math kernel": math, "Flash attention": fused[2048]},
-    f"At 2,048 tokens flash attention saves {saving[2048]:.0%}. If SDPA falls back to its math kernel, it takes {math_share:.0%} of eager's peak",
+    f"At 2,048 tokens flash attention saves {saving[2048]:.0%}. If SDPA falls back to its math kernel, it saves {math_saving:.0%}",
 )
 
 # %% [markdown]
@@ -126,7 +126,7 @@ timelines(
 
 # %%
 panels(
-    {"Share of the peak that is saved (%)": {f"{n:,} tokens": 100 * saving[n] for n in lengths}},
+    {"Saved against eager, without checkpointing (%)": {f"{n:,} tokens": 100 * saving[n] for n in lengths}},
     checked(
         "The longer the sequence, the more flash attention saves", sorted(saving, key=saving.get) == lengths
     ),

@@ -178,8 +178,12 @@ splits = {
 }
 split = sweep(splits)
 at_batch_1 = [run.peak_bytes for run in split.values() if run.setup.batch_size == 1]
-title = "The batch size sets the memory; accumulation adds almost none, and gives the same gradients"
-bars(split, checked(title, max(at_batch_1) < 1.1 * min(at_batch_1)))
+title = "The batch size sets the memory; accumulation adds almost none"
+bars(
+    split,
+    checked(title, max(at_batch_1) < 1.1 * min(at_batch_1)),
+    note="Rows with the same batch × accumulation train the same model.",
+)
 
 # %% [markdown]
 # The first three bars train the same thing. The last three take almost the same memory. So accumulation saves nothing
@@ -248,7 +252,7 @@ presets = {
 }
 big = {name: estimate(setup) for name, setup in presets.items()}
 first, *_, last = big.values()
-title = f"{forum.model}: three fixes take the peak from {about(first.peak_bytes)} to {about(last.peak_bytes)}, and none changes the gradients"
+title = f"{forum.model}: three fixes take the peak from {about(first.peak_bytes)} to {about(last.peak_bytes)}, and the model learns the same"
 timelines(big, title, limit=True)
 
 # %% [markdown]

@@ -71,7 +71,11 @@ runs = sweep({"One device": one_device, "DDP": ranks, **stages})
 peaks = [run.peak_bytes for run in runs.values()]
 guess.reveal(100 * peaks[1] / peaks[0], source_of(*runs.values()))
 title = f"On {ranks.n_gpus} ranks, DDP adds memory to each; every ZeRO stage takes some away"
-bars(runs, checked(title, peaks[0] < peaks[1] > peaks[2] > peaks[3] > peaks[4]))
+bars(
+    runs,
+    checked(title, peaks[0] < peaks[1] > peaks[2] > peaks[3] > peaks[4]),
+    note="In fp32, stages 1 and 2 add master weights to the optimizer, and copy some gradients.",
+)
 
 # %% [markdown]
 # DDP gives speed, but no room. It even adds a copy of the gradients, to send them (grey). ZeRO then divides the
@@ -225,6 +229,7 @@ device_and_host(
     big,
     f"{seven.model} in full: optimizer offload takes it from {about(before.peak_bytes)} to {about(after.peak_bytes)}, "
     f"and a step takes {after.step_seconds / before.step_seconds:.0f} times as long",
+    note="Without offload, the update also holds fp32 copies of the gradients.",
 )
 
 # %% [markdown]
@@ -245,7 +250,7 @@ recipe = Setup(model="Qwen2.5-32B", gpu="A100-80GB", dtype="bf16", lora_targets=
 plain = estimate(recipe.replace(checkpointing=True))
 as_advised = estimate(plain.setup.replace(sharding="zero3", offload="optimizer"))
 bars(
-    {"No DeepSpeed": plain, "ZeRO-3, optimizer offloaded": as_advised},
+    {"No DeepSpeed": plain, "ZeRO-3 on one GPU, optimizer offloaded": as_advised},
     checked(
         "Under LoRA, optimizer offload saves almost nothing",
         as_advised.peak_bytes > 0.95 * plain.peak_bytes,

@@ -303,7 +303,7 @@ low, high = estimate(qwen).step_seconds_range
 pace(
     readings,
     reported,
-    f"The run in the post should take {low:.1f} to {high:.1f} s per step, and it takes {reported}",
+    f"A user's run takes {reported} s per step, and should take {low:.1f} to {high:.1f}. The lower rows are other readings of their post",
 )
 
 # %% [markdown]

@@ -183,7 +183,7 @@ three = three_ways(few, batch_size, room=1024)
 layouts(
     three,
     checked(
-        f"{len(few)} instructions in batches of {batch_size}: sorting and packing remove padding, but do not make the largest batch smaller",
+        f"{len(few)} instructions in batches of {batch_size}: sorting and packing remove padding. The largest batch stays, or even grows",
         min(map(worst_batch, three.values())) == worst_batch(three["As they come"]),
     ),
     COUNTED,
@@ -256,7 +256,7 @@ print("The last equals the first, to four digits:", torch.allclose(sealed, alone
 # ## Scale up
 #
 # Now the case: Llama-3-8B in fp16, with checkpointing, one sample at a time on each 32 GB card. A V100 may get the
-# math kernel (lesson 06), so we draw both. The dotted line is the longest sample among the tool calls above.
+# math kernel (lesson 06), so we draw both. The grey line is the longest sample among the tool calls above.
 
 # %%
 forum = Setup(
@@ -270,8 +270,8 @@ forum = Setup(
 )
 presets = {
     "Math kernel": forum.replace(attention="sdpa_math"),
-    "Fused kernel": forum,
-    "Fused, chunked loss": forum.replace(loss="chunked"),
+    "Fused attention": forum,
+    "+ chunked loss": forum.replace(loss="chunked"),
 }
 lines = {
     name: [estimate(s.replace(seq_len=n)) for n in range(256, 14081, 256)] for name, s in presets.items()
@@ -286,7 +286,7 @@ for name, reports in lines.items():
 
 calls = sets["tool calls"]
 too_long = sum(estimate(setup.replace(seq_len=max(calls))).verdict == "oom" for setup in presets.values())
-title = f"One sample of {max(calls):,} tokens (the dotted line) is too long for {too_long} of these {len(presets)} setups"
+title = f"One sample of {max(calls):,} tokens (the grey line) is too long for {too_long} of these {len(presets)} setups"
 curves(lines, "seq_len", title, limit=True, mark=max(calls))
 
 # %% [markdown]
@@ -315,7 +315,7 @@ for cutoff in (100_000, 4096, 2048, 1024, 512):
 # the *end* of the sample, which is where the answer is. It is often better to drop the few long samples, or to split
 # them.
 #
-# Start from "Fused kernel", and set the length to 2,048. What batch size is safe if every batch may hold a sample
+# Start from "Fused attention", and set the length to 2,048. What batch size is safe if every batch may hold a sample
 # that long? And with the chunked loss?
 
 # %%

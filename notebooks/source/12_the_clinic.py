@@ -188,8 +188,9 @@ in_order = {
 outcome = "bring the run under" if final.peak_bytes < BUDGET else "leave the run over"
 bars(
     in_order,
-    f"Reduce the largest component, then measure again: four fixes {outcome} the budget",
+    f"Reduce the largest component beside the weights, then measure again: four fixes {outcome} the budget",
     budget=BUDGET,
+    note="The first run has gradients too, but only after its peak.",
 )
 
 # %% [markdown]

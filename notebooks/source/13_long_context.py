@@ -266,7 +266,7 @@ variants = {
     "Position interpolation": {
         "rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 1e4}
     },
-    "Linear, at best": {"attention": "only_adds"},
+    "The best linear attention": {"attention": "only_adds"},
 }
 fused = {name: peak_with(SDPBackend.FLASH_ATTENTION, **variant) for name, variant in variants.items()}
 stored = {name: peak_with(SDPBackend.MATH, **variant) for name, variant in variants.items()}
@@ -281,7 +281,7 @@ panels(
         "MiB, with the scores stored": {name: peak / MiB for name, peak in stored.items()},
         "MiB, with a fused kernel": {name: peak / MiB for name, peak in fused.items()},
     },
-    f"LongLoRA's groups save {saving['stored']:.0%} where the scores are stored, and {saving['fused']:.0%} beside a fused kernel",
+    f"LongLoRA's groups save {saving['stored']:.0%} where the scores are stored, and {saving['fused']:.0%} with a fused kernel",
     "measured, CPU; the narrow model's layers, above their weights",
     same_scale=True,
 )
@@ -324,13 +324,13 @@ lengths = range(2000, 162_000, 4000)
 curves(
     {name: [estimate(setup.replace(seq_len=n)) for n in lengths] for name, setup in presets.items()},
     "seq_len",
-    f"{case.model} on {case.gpu}: the three ingredients raise the longest sequence from {with_none:,} to {with_all:,} tokens",
+    f"{case.model} on {case.gpu}: the three ingredients raise the safe length from {with_none:,} to {with_all:,} tokens",
     limit=True,
     mark=case.seq_len,
 )
 
 # %% [markdown]
-# "Fits" leaves room for CUDA and for the allocator's unused memory, so it ends before a line reaches the limit.
+# "Fits" leaves room for CUDA and for the allocator's unused memory, so a solid line ends before it reaches the limit.
 #
 # Offloading has two costs. The first is host RAM. Plan for up to twice the number above, because PyTorch rounds each
 # block of **pinned** RAM (which a GPU can copy to directly) up to a power of two. The second is time: every input
@@ -423,8 +423,8 @@ advice(
 )
 advice(
     "Linear attention is the way to fit a long context.",
-    saved_by("Linear, at best", fused) > 0.15,
-    f"Beside a fused kernel, even an attention that keeps nothing saved only {saved_by('Linear, at best', fused):.0%} of the layers' "
+    saved_by("The best linear attention", fused) > 0.15,
+    f"Beside a fused kernel, even an attention that keeps nothing saved only {saved_by('The best linear attention', fused):.0%} of the layers' "
     "memory (measured). Its gain is in time. It is also a different model, and not a setting for the one that you have.",
 )
 

@@ -246,6 +246,7 @@ bars(
     big,
     f"{large.model} takes {sparse.peak_bytes / dense.peak_bytes:.1f} times the memory of a 3B model. "
     f"4-bit loading skips the experts, and saves {1 - quantized.peak_bytes / sparse.peak_bytes:.0%}",
+    note="With checkpointing, the copy of the experts exists for only one layer at a time.",
 )
 
 # %% [markdown]

@@ -163,7 +163,7 @@ splits = sweep(
         "Batch 8, accumulation 8": grpo.replace(batch_size=8, grad_accumulation=8),
         "Batch 2, accumulation 32": grpo.replace(batch_size=2, grad_accumulation=32),
         "Batch 1, accumulation 64": grpo.replace(batch_size=1, grad_accumulation=64),
-        "The same, 2 completions per prompt": grpo.replace(grad_accumulation=64, generations=2),
+        "The same, 2 per prompt and not 8": grpo.replace(grad_accumulation=64, generations=2),
         "Batch 1, accumulation 16": grpo.replace(batch_size=1, grad_accumulation=16),
     }
 )
@@ -266,7 +266,7 @@ big_sft, big_dpo, _, big_grpo = big.values()
 timelines(
     big,
     f"{seven.model}: DPO adds {big_dpo.peak_bytes / big_sft.peak_bytes - 1:.0%} to SFT. "
-    f"GRPO's cache takes {about(big_grpo.largest['kv_cache'])}, however small the micro-batch",
+    f"In GRPO, {reasoning.batch_size * reasoning.grad_accumulation} completions per step need {about(big_grpo.largest['kv_cache'])} of cache, however they are split",
     limit=True,
 )
 

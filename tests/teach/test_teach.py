@@ -206,7 +206,7 @@ def test_padding_is_counted_batch_by_batch():
 
 def test_the_explorer_says_what_two_kinds_of_sharding_differ_in():
     widget = Explorer({"a": SEVEN.replace(method="full", n_gpus=8, sharding="zero3")}, ["sharding"])
-    assert "fp32 weights" in widget.view.value and size(estimate(widget.setup).traffic_bytes) in widget.view.value
+    assert "fp32 weights" in widget.view.value and about(estimate(widget.setup).traffic_bytes) in widget.view.value
     widget.controls["sharding"].value = "FSDP"
     assert "pure bf16" in widget.view.value and "s per step" in widget.view.value
 

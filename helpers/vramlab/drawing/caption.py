@@ -28,8 +28,12 @@ def _settings_in_words(setup: Setup) -> list[str]:
         f"{setup.layers} layers" if setup.layers else "",
         f"LoRA on {targets}" if is_lora else {"full": "full fine-tuning", "freeze": "freeze tuning"}[setup.method],
         "" if setup.objective == "sft" else setup.objective.upper(),
-        f"loaded in {setup.dtype}",
+        f"weights in {setup.quantization}" if setup.quantization else f"loaded in {setup.dtype}",
+        "autocast" if setup.autocast else "",
         f"batch {setup.batch_size}",
+        f"accumulation {setup.grad_accumulation}" if setup.grad_accumulation > 1 else "",
         f"{setup.seq_len:,} tokens",
         "checkpointing" if setup.checkpointing else "no checkpointing",
+        "a chunked loss" if setup.loss != "standard" or setup.objective != "sft" else "",
+        "one GPU" if setup.sharding and setup.n_gpus == 1 else "",
     ]

@@ -8,8 +8,8 @@ from .kernels import grouped_product
 from .weights import expert_ranks, tower
 
 HUB_KERNELS = (
-    "This counts torch's own kernels. On a GPU, transformers 5.27 downloads others for the norms, the activation and "
-    "RoPE, which keep other tensors. To get these figures, load the model with use_kernels=False."
+    "This assumes that you load the model with use_kernels=False. Otherwise transformers 5.27 downloads other GPU "
+    "kernels, which change the memory."
 )
 
 

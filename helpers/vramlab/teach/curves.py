@@ -41,7 +41,7 @@ def curves(
     """Peak memory against the `Setup` field `x`. `formulas` lays a function of that field over a series.
 
     A run that did not fit is a cross, at the size that it was predicted to need. `limit` draws the card's, and
-    `mark` a vertical line.
+    dots each line where it no longer fits. `mark` draws a vertical line.
     """
     everything = [report for reports in series.values() for report in reports]
     card = everything[0].setup.card if limit else None
@@ -59,7 +59,10 @@ def curves(
         formula = (formulas or {}).get(label)
         every = max(1, len(xs) // 8)
         line = "none" if formula else "-"
-        axes.plot(xs[~died], ys[~died], markevery=every, linestyle=line, label=label, **look)
+        is_safe = np.array([report.verdict == "fits" for report in reports]) if limit else ~died
+        axes.plot(xs[is_safe], ys[is_safe], markevery=every, linestyle=line, label=label, **look)
+        if limit:
+            axes.plot(xs, ys, ":", color=colour, linewidth=1.2)
         if died.any():
             axes.plot(xs[died], ys[died], "X", color=colour, markersize=10, label=f"{label}: did not fit")
         if formula:
@@ -70,6 +73,7 @@ def curves(
     if formulas:
         axes.plot([], [], color=FAINT, linewidth=1, label="formula")
     if card:
+        axes.plot([], [], ":", color=FAINT, label="not safe, with overhead")
         name = f"{card.name}: {about(card.capacity_bytes)}"
         axes.axhline(card.capacity_bytes / unit, color=INK, linestyle="--", linewidth=1.3, label=name)
     axes.set(xlabel=_AXIS_NAMES.get(x, x), ylabel=f"Peak memory per device ({unit_name})", ylim=(0, top / unit))
@@ -79,7 +83,7 @@ def curves(
         # Values that lie close together would print on top of each other.
         axes.set_xticks([n for n, after in pairwise([*values, math.inf]) if after - n > values[-1] / 25])
     if mark:
-        axes.axvline(mark, color=FAINT, linestyle=":")
+        axes.axvline(mark, color=FAINT, linewidth=0.7)
         axes.text(mark, 0.02, f" {mark:,}", transform=axes.get_xaxis_transform(), color=FAINT)
     axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.grid(axis="y", color="#E5E5E5")

@@ -13,7 +13,7 @@ from ..report import Report
 from ..units import about, in_unit
 
 
-def device_and_host(reports: Mapping[str, Report], title: str) -> Picture:
+def device_and_host(reports: Mapping[str, Report], title: str, note: str = "") -> Picture:
     """The device's peak on the left and the host's on the right, on one scale. Estimates also get the card's limit."""
     first = next(iter(reports.values()))
     card = first.setup.card if first.source == "estimated" else None
@@ -25,7 +25,8 @@ def device_and_host(reports: Mapping[str, Report], title: str) -> Picture:
     end = host_starts + max(1.05 * most_on_host, 0.4 * most_on_device) / unit
 
     remarks = {label: _remark(report, unit) for label, report in reports.items()}
-    axes = axes_for_rows(title, caption(reports.values()), list(remarks.items()), above=0.25, one_line=0)
+    source = f"{caption(reports.values())} {note}".strip()
+    axes = axes_for_rows(title, source, list(remarks.items()), above=0.25, one_line=0)
     legend: list[Any] = stack(axes, [report.parts for report in reports.values()], unit, end * unit, limit)
     on_host = [(report.host_bytes or 0) / unit for report in reports.values()]
     host_bars = axes.barh(range(len(reports)), on_host, BAR, left=host_starts, color=FAINT)
@@ -52,7 +53,7 @@ def device_and_host(reports: Mapping[str, Report], title: str) -> Picture:
     described = (
         f"{label}: {remarks[label]}, host {in_unit(report.host_bytes or 0, unit)}" for label, report in reports.items()
     )
-    return finish(axes, f"{title}. Stacked bars. {'; '.join(described)}. {caption(reports.values())}")
+    return finish(axes, f"{title}. Stacked bars. {'; '.join(described)}. {source}")
 
 
 def _remark(report: Report, unit: int) -> str:

@@ -79,7 +79,7 @@ check("08.1", deepspeed_config)
 # They work only inside a check, not in this notebook's own process. Whatever a rank prints is shown here.
 #
 # Each rank has run a backward pass on its own samples. Replace the gradient of each of `model`'s parameters by its mean
-# over the ranks. Frozen parameters have none. There is nothing to return.
+# over the ranks. Frozen or unused parameters have none. There is nothing to return.
 
 
 # %%

@@ -129,6 +129,7 @@ check("09.2", fast_training)
 #
 # Whenever you yield a batch, the next `ahead` batches must already be requested, or all that are left. Request no
 # more than that, since ready batches take memory, and do not wait for a batch before you need it. `ahead` may be 0.
+# Let go of each future once you have used it.
 
 
 # %%

@@ -38,7 +38,7 @@ def offloading() -> Picture:
 
 
 def shifted_groups() -> Picture:
-    page = Canvas("LongLoRA computes only the scores inside each of four groups of tokens", 2.75)
+    page = Canvas("LongLoRA computes only the scores inside each of four groups of tokens", 2.95)
     tokens, group, cell, top = 16, 4, 0.115, 0.32
     shifts = {"Full attention": None, "Half of the heads": 0, "The other half: shifted": group // 2}
     for index, (name, shift) in enumerate(shifts.items()):
@@ -51,6 +51,7 @@ def shifted_groups() -> Picture:
                 is_computed = mine // group == other // group and other <= mine
             page.box(x + key * cell, top + query * cell, cell, cell, COLOURS["attention"] if is_computed else PALE)
     page.key(LEFT, 2.45, COLOURS["attention"], "computed: the token of this row looks at the token of this column")
+    page.note(LEFT, 2.72, "The shift moves the first tokens into the last group, at the top right.", "left")
     return page.picture(
         "Three score matrices of 16 tokens. Full attention computes the whole lower triangle. Half of LongLoRA's heads "
         "compute four small triangles on the diagonal. In the other half the groups are shifted by half a group, so "

@@ -2,7 +2,7 @@
 
 from ...drawing.labels import COLOURS
 from ...drawing.style import Picture
-from .canvas import LEFT, MID, PALE, RIGHT, Canvas
+from .canvas import LEFT, MID, PALE, RIGHT, Canvas, tint
 
 _RANKS = 3
 _BYTES = {"weights": 2, "gradients": 2, "optimizer": 12}  # per parameter, in mixed precision with AdamW
@@ -105,7 +105,8 @@ def _mlp(page: Canvas, top: float, gathers: bool) -> None:
                 page.box(x + (_WIDTH - 0.9) * (0.5 if gathers else rank / (_RANKS - 1)), y, 0.9, _HIGH, orange, words)
             elif "matrix" in stage and gathers:
                 for owner in range(_RANKS):
-                    page.box(x + owner * piece, y, piece, _HIGH, blue, "own" if owner == rank else "copy")
+                    colour, word = (blue, "own") if owner == rank else (tint(blue, 0.35), "copy")
+                    page.box(x + owner * piece, y, piece, _HIGH, colour, word)
                 if rank:
                     page.arrow((x - _PITCH + _WIDTH, y + _HIGH / 2), (x, y + _HIGH / 2), both_ways=True)
             elif gathers:

@@ -13,7 +13,7 @@ from .grading import Exercise
 
 
 def _full_fine_tuning(answer: Callable[[int], float]) -> str:
-    for parameters in (7_000_000_000, 134_515_008, 32_763_876_352):
+    for parameters in (7_000_000_000, 100_000_000, 32_763_876_352):
         mistakes = {
             "That is in GB. A GiB is 2**30 bytes, not 10**9.": 16 * parameters / 10**9,
             "That is 12 bytes per parameter. Did you forget the second moment, or the gradient?": 12 * parameters / GiB,
@@ -38,6 +38,11 @@ def _count_parameters(answer: Callable[[dict[str, Any]], int]) -> str:
             "This model's k_proj and v_proj are narrower than its q_proj.": right + narrowed,
         }
         expect_number(answer(model_config(name)), right, name, mistakes)
+    wide_heads = model_config("SmolLM2-135M") | {"head_dim": 128}
+    small = model_shape("SmolLM2-135M")
+    added = 2 * small.layers * small.hidden * (small.heads + small.kv_heads) * (128 - small.head_dim)
+    case = "SmolLM2-135M with a head_dim of 128, so that heads × head_dim is not the hidden size,"
+    expect_number(answer(wide_heads), small.parameters + added, case)
     return "Exact for four models, from 135 million parameters to 70 billion."
 
 
@@ -53,11 +58,21 @@ class _Gated(torch.nn.Module):
         return self.down((torch.nn.functional.silu(self.gate(x)) * self.up(x))[:, : self.down.in_features])
 
 
+class _Halves(torch.nn.Linear):
+    """Saves two views of one storage."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        first, second = super().forward(x).chunk(2, dim=-1)
+        return first * second
+
+
 def _saved_bytes(answer: Callable[[torch.nn.Module, torch.Tensor], int]) -> str:
     cases = {
         "one linear layer": (torch.nn.Linear(32, 48), torch.randn(10, 32, requires_grad=True)),
         "a gated MLP": (_Gated(32, 96), torch.randn(20, 32, requires_grad=True)),
         "a gated MLP in bf16": (_Gated(16, 64).bfloat16(), torch.randn(5, 16).bfloat16()),
+        "a frozen layer": (torch.nn.Linear(32, 48).requires_grad_(False), torch.randn(10, 32, requires_grad=True)),
+        "two halves of one tensor, which share its storage,": (_Halves(8, 32), torch.randn(6, 8)),
     }
     for case, (module, x) in cases.items():
         with saved_for_backward(module) as unique:
@@ -76,7 +91,7 @@ def _saved_bytes(answer: Callable[[torch.nn.Module, torch.Tensor], int]) -> str:
             "That counts numbers, not bytes.": sum(tensor.numel() for tensor in unique),
         }
         expect_number(answer(module, x), right, case, mistakes)
-    return "Exact on three modules, with shared inputs, slices and 16-bit tensors."
+    return f"Exact on {len(cases)} modules, with shared inputs, slices, frozen weights and 16-bit tensors."
 
 
 EXERCISES = (

@@ -16,18 +16,20 @@ from .specimens import weight_shapes
 
 def _adapted(dtype: torch.dtype) -> torch.nn.Module:
     model = torch.nn.ModuleDict({"base": torch.nn.Linear(8, 8), "adapter": torch.nn.Linear(8, 2, bias=False)})
+    model["head"] = torch.nn.Linear(8, 3)  # it trains too, and its name does not say so
     model["base"].requires_grad_(False)
     model.to(dtype).register_buffer("frequencies", torch.rand(4))
     return model
 
 
 def _apply_the_rule(answer: Callable[[torch.nn.Module, torch.dtype], object]) -> str:
-    for loaded, half in ((torch.float32, torch.bfloat16), (torch.float32, torch.float16), (torch.bfloat16,) * 2):
+    fp32, bf16, fp16 = torch.float32, torch.bfloat16, torch.float16
+    for loaded, half in ((fp32, bf16), (fp32, fp16), (bf16, bf16), (bf16, fp16)):
         model = _adapted(loaded)
         before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
         answer(model, half)
         for name, p in model.named_parameters():
-            trains = name.startswith("adapter")
+            trains = not name.startswith("base")
             wanted, role = (torch.float32, "trains") if trains else (half, "is frozen")
             expect(p.requires_grad == trains, f"You changed whether {name} trains. Change only its dtype.")
             hint = " It has not changed: `.to` returns a copy, so assign that to `p.data`." if p.dtype == loaded else ""
@@ -143,6 +145,7 @@ def _scaled_step(answer: Callable[..., float]) -> str:
     _one_scaled_step(answer, "an update of 1e-4", slope, 1e-4, 128.0)
     _one_scaled_step(answer, "a gradient of 1e-8", 1e-8 * slope, 1e4, 65536.0)
     _one_scaled_step(answer, "one gradient that overflows", torch.tensor([1.0, 900.0, 1.0]), 0.5, 1024.0)
+    _one_scaled_step(answer, "one that overflows to -inf", torch.tensor([1.0, -900.0, 1.0]), 0.5, 1024.0)
     _one_scaled_step(answer, "a nan in the gradient", torch.tensor([1.0, torch.nan, 1.0]), 0.5, 128.0)
     return "It matches torch's GradScaler: tiny gradients and updates are kept, and a step with inf or nan is skipped."
 

@@ -48,6 +48,7 @@ def _count_adapters(answer: Callable[[nn.Module, int, list[str]], int]) -> str:
         expect_number(answer(model, rank, targets), right, case, mistakes)
         after = [(name, p.requires_grad) for name, p in model.named_parameters()]
         expect(after == before, "The count is right, but your function changed the model. Count without adapting it.")
+    expect_number(answer(tiny_llama(), 8, ["mlp"]), 0, "the target 'mlp', which is the last name of no `nn.Linear`,")
     config = model_config("Llama-2-7B")
     sizes = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
     with torch.device("meta"):
@@ -86,6 +87,7 @@ def _new_layer(answer: Any, base: nn.Linear, rank: int, alpha: int) -> Any:
         torch.linalg.matrix_rank(layer.A) == rank,
         "The rows of A are alike, so they would all learn the same thing. Start them as random numbers.",
     )
+    expect(layer.A.std() < 0.6, "A starts too large. Divide its random numbers by the square root of the inputs.")
     return layer
 
 

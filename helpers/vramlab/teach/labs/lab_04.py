@@ -78,6 +78,7 @@ def _quantize(answer: Callable[..., Any]) -> str:
             )
         }
         expect_tensor(scales.flatten(), right_scales, f"For {case}, `scales`", mistakes)
+        expect(not scales.flatten()[right_scales == 0].any(), "The scale of a block of zeros should be exactly 0.")
         expect(
             codes.numel() == matrix.numel(),
             f"For {case} there are {codes.numel()} codes for {matrix.numel()} weights. Cut any padding off again.",

@@ -74,6 +74,10 @@ def _longest_row(answer: Callable[..., int]) -> str:
         (13 * GiB, 4_500_000, 0, 2, 38 * GiB),
         (1000, 10, 1, 1, 1200),  # 10 tokens take exactly the budget
         (25 * GiB, 4_500_000, 6144, 1, 24 * GiB),
+        (1000, 10, 0, 1, 900),  # the fixed cost alone is over the budget
+        (1000, 10, 1, 1, 990),
+        (1000, 10, 1, 1, 1005),  # it fits, but not one token does
+        (13 * GiB, 100_000, 0, 1, 38 * GiB),
     )
     for case in cases:
         fixed, per_token, per_pair, rows, budget = case
@@ -127,6 +131,9 @@ def _predict_peak(answer: Callable[..., float]) -> str:
         }
         got, right = answer(list(_SHORT), _short_timelines(), n), max(_measured(n, True))
         expect_number(got, right, f"a tiny Llama at {n} tokens", mistakes, 0.01)
+    others = [32, 80, 96]
+    got_from_others = answer(list(others), [list(_measured(length, True)) for length in others], n)
+    expect_number(got_from_others, right, f"{n} tokens, from runs of the lengths {others},", tolerance=0.01)
     return (
         f"For a tiny Llama at {n} tokens you predict {size(float(got))}, and it took {size(right)} (measured). The "
         f"three peaks alone say {size(_from_peaks(n))}."

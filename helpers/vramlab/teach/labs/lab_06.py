@@ -115,6 +115,9 @@ def _tiled_backward(answer: Callable[..., Any]) -> str:
     with torch.no_grad():
         long = [*torch.randn(5, *_LONG), torch.full((*_LONG[:3], 1), 8.0)]  # only their sizes matter here
         measured = expect_within(peak_of(lambda: answer(*long, _TILE)), _BUDGET, _TOO_WIDE)
+        short = [tensor[:, :1, :256] for tensor in long]
+        peaks = [peak_of(lambda tile=tile: answer(*short, tile)) for tile in (32, 256)]  # type: ignore[misc]
+        expect(peaks[0] < peaks[1] / 2, "The gradients are right, but a smaller `tile` takes no less memory. Use it.")
     return f"The same three gradients as SDPA. {measured} Eager attention would have kept {_WHOLE_SCORES} of weights."
 
 

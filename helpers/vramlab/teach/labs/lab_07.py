@@ -61,7 +61,7 @@ def _accumulate(answer: Callable[[nn.Module, list[Any]], object]) -> str:
 
 
 def _one_loss(answer: Callable[..., Any], case: str, hidden: torch.Tensor, labels: torch.Tensor, chunk: int) -> None:
-    head = nn.Linear(hidden.shape[-1], 13, bias=False)
+    head = nn.Linear(hidden.shape[-1], 13)
     right = ForCausalLMLoss(head(hidden), labels, 13)
     with torch.no_grad():
         logits, targets = head(hidden[:, :-1]).flatten(0, 1), labels[:, 1:].flatten()
@@ -150,6 +150,13 @@ def _run_layers(answer: Callable[[list[Any], torch.Tensor], torch.Tensor]) -> st
         if wants_gradient:
             expect(x.grad is not None, f"{case}, no gradient reaches x. `detach` cuts it off.")
             expect_tensor(x.grad, torch.autograd.grad(right.sum(), plain_x)[0], f"{case}, the gradient of x")
+    x = torch.ones(64, requires_grad=True)
+    dropped = answer([nn.Dropout(0.05) for _ in range(16)], x)
+    (gradient,) = torch.autograd.grad(dropped.sum(), x)
+    expect(
+        torch.allclose(gradient, dropped),
+        "With dropout, the second run of a layer dropped other numbers than the first. Leave `preserve_rng_state` on.",
+    )
     model, x = nn.Sequential(*(_Layer(256) for _ in range(64))), torch.randn(256, 256)
     peak = peak_of(lambda: answer(list(model), x).sum().backward())
     cause = f"That is {peak / x.nbytes:.0f} tensors. Small groups keep many inputs; a large one saves many activations."

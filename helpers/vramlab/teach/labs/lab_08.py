@@ -1,6 +1,7 @@
 """Lab 08: a DeepSpeed config for a budget, DDP and ZeRO stage 1 on two real processes, and offload."""
 
 import gc
+import time
 from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
@@ -44,6 +45,10 @@ def _read(config: Any) -> _Choice:
     expect(isinstance(zero, dict) and "stage" in zero, 'DeepSpeed looks for "stage" inside "zero_optimization".')
     sections = [zero.get(key) or {} for key in ("offload_optimizer", "offload_param")]
     expect(all(isinstance(part, dict) for part in sections), 'An offload is written as {"device": "cpu"}.')
+    devices = {section.get("device", "none") for section in sections}
+    expect(
+        devices <= {"cpu", "none"}, f'The device of an offload is "cpu" here, and you gave {devices - {"cpu", "none"}}.'
+    )
     optimizer, weights = (section.get("device") == "cpu" for section in sections)
     expect(optimizer or not weights, 'To offload everything takes both "offload_optimizer" and "offload_param".')
     choice = zero["stage"], "all" if weights else "optimizer" if optimizer else None
@@ -71,7 +76,16 @@ def _deepspeed_config(answer: Callable[[Setup, int], Any]) -> str:
             why = _obstacle(setup, got, ram * GiB) if got else ""
             raise Wrong(f"For {case} you chose {_words(got)}. " + (why or f"The first that works is {_words(right)}."))
         said.append(f"{case}: {_words(got)}.")
-    return f"Right for {len(said)} machines (estimated). For example, {said[4]}"
+    # Stage 3 needs a little less RAM than stage 2. Here it has exactly enough, and stage 2 does not.
+    setup = _FULL.replace(model="Llama-2-7B", gpu="A100-40GB", n_gpus=2)
+    ram = 2 * (estimate(setup.replace(sharding="zero3", offload="optimizer")).host_bytes or 0)
+    config = answer(setup, ram)
+    expect(
+        config is not None and _read(config) == (3, "optimizer"),
+        f"With {ram:,} bytes of RAM, stage 3 with the optimizer offloaded has exactly enough, and is the first that "
+        "works. Go on to the next choice when one needs too much.",
+    )
+    return f"Right for {len(said) + 1} machines (estimated). For example, {said[4]}"
 
 
 # The functions that the ranks run are nested, and use nothing of the course, so that they are pickled by value.
@@ -80,6 +94,7 @@ def _deepspeed_config(answer: Callable[[Setup, int], Any]) -> str:
 def _average_gradients(answer: Callable[[torch.nn.Module], object]) -> str:
     model = torch.nn.Sequential(torch.nn.Linear(5, 7), torch.nn.Linear(7, 7), torch.nn.Linear(7, 3))
     model[1].requires_grad_(False)
+    model.register_parameter("unused", torch.nn.Parameter(torch.ones(2)))  # it trains, but gets no gradient
     rows = torch.randn(2, 4, 5)
 
     def gradients(of_rows: torch.Tensor, then: Callable[[torch.nn.Module], object] = id) -> dict[str, Any]:
@@ -93,7 +108,7 @@ def _average_gradients(answer: Callable[[torch.nn.Module], object]) -> str:
         alone = gradients(rows[rank])
         for name, right in together.items():
             if right is None:
-                expect(got[name] is None, f"{name} is frozen, and should be left without a gradient.")
+                expect(got[name] is None, f"{name} had no gradient, and should be left without one.")
                 continue
             expect(got[name] is not None, f"The gradient of {name} is gone. `all_reduce` works in place.")
             mistakes = {
@@ -122,6 +137,7 @@ def _sharded_adamw(answer: Any) -> str:
     large = 2**20
 
     def live_bytes() -> int:
+        time.sleep(0.2)  # gloo's own thread lets go of the last collective's tensors a little later
         gc.collect()
         tensors = [thing for thing in gc.get_objects() if isinstance(thing, torch.Tensor)]
         tensors += [tensor.grad for tensor in tensors if tensor.is_leaf and tensor.grad is not None]

@@ -6,10 +6,12 @@ from copy import deepcopy
 from numbers import Real
 from types import SimpleNamespace
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from ...drawing.style import Picture
 from ..panels import panels
@@ -17,7 +19,7 @@ from .counting import Operators, flops_of
 from .expect import expect, expect_kind, expect_number, expect_tensor
 from .grading import Exercise
 
-_Kernels = list[tuple[int, int]]
+_Kernels = list[tuple[Any, Any]]
 
 
 def _utilisation(answer: Callable[[_Kernels, int, int], float]) -> str:
@@ -27,6 +29,7 @@ def _utilisation(answer: Callable[[_Kernels, int, int], float]) -> str:
         ([(10, 60), (20, 30), (40, 70)], 0, 100),
         ([(70, 80), (0, 30), (40, 45)], 0, 100),
         ([(0, 20), (90, 130), (150, 170), (190, 260), (300, 310)], 100, 200),
+        ([(5, 15), (30, 50)], 10, 40),
         ([], 0, 50),
     ]
     for kernels, start, stop in cases:
@@ -43,6 +46,7 @@ def _utilisation(answer: Callable[[_Kernels, int, int], float]) -> str:
             "The kernels come in no order. Sort them first.": in_given_order / (stop - start),
         }
         expect_number(answer(list(kernels), start, stop), right, f"{kernels} from {start} to {stop}", mistakes)
+    expect_number(answer([(0.25, 0.75)], 0, 2), 0.25, "a kernel from 0.25 to 0.75 ms, in a window of 2 ms,")
     return "Right for kernels that overlap, nest, come out of order and cross the window's edges."
 
 
@@ -75,10 +79,21 @@ def _train(model: Any, tokenize: Any, texts: list[str], epochs: int, width: int 
     return [loss.item() for loss in log]
 
 
+class _Reads(TorchFunctionMode):
+    """Counts the other ways to ask for a tensor's values. On a CPU they run no operator, but a GPU has to wait."""
+
+    count = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.__name__ in ("tolist", "numpy", "cpu", "__repr__"):
+            self.count += 1
+        return func(*args, **(kwargs or {}))
+
+
 def _counted(
     train: Callable[..., Any], start: _Model, texts: list[str], epochs: int
 ) -> tuple[Any, _Model, Counter[str]]:
-    model, counts, ran = deepcopy(start), Counter[str](), Operators()
+    model, counts, ran, reads = deepcopy(start), Counter[str](), Operators(), _Reads()
 
     def tokenize(text: str) -> list[int]:
         counts["calls to the tokenizer"] += 1
@@ -87,7 +102,7 @@ def _counted(
     def before_forward(_: nn.Module, given: tuple[torch.Tensor]) -> None:
         counts["forward passes"] += 1
         counts["tokens in a forward pass, padding included"] += given[0].numel()
-        counts["waits for a value between steps"] = ran.calls["_local_scalar_dense"]
+        counts["waits for a value between steps"] = ran.calls["_local_scalar_dense"] + reads.count
 
     def after_gradient(_: torch.Tensor) -> None:
         counts["gradients for weights that never train"] += 1
@@ -96,7 +111,7 @@ def _counted(
     for name, p in model.named_parameters():
         if "adapter" not in name:
             p.register_hook(after_gradient)
-    with ran:
+    with ran, reads:
         log = train(model, tokenize, list(texts), epochs)
     counts["tokens in a forward pass, padding included"] //= max(1, counts["forward passes"])
     return log, model, counts
@@ -131,6 +146,7 @@ def _fast_training(answer: Callable[..., Any]) -> str:
 def _play(answer: Any, count: int, ahead: int, load: float = 1.0, step: float = 1.0) -> float:
     """Run the generator against a simulated clock, with one worker per request. Returns the time per step."""
     ordered, waited_for, clock = list[int](), list[int](), SimpleNamespace(now=0.0)
+    alive = WeakValueDictionary[int, Any]()
     case = f"With count={count} and ahead={ahead}"
 
     def order(i: int) -> SimpleNamespace:
@@ -144,6 +160,7 @@ def _play(answer: Any, count: int, ahead: int, load: float = 1.0, step: float = 
             clock.now = max(clock.now, ready)
             return f"batch {i}"
 
+        alive[i] = result  # it is freed with its future
         return SimpleNamespace(result=result)
 
     batches, seen = answer(order, count, ahead), 0
@@ -155,6 +172,10 @@ def _play(answer: Any, count: int, ahead: int, load: float = 1.0, step: float = 
         expect(max(waited_for) == i, f"{moment} you have waited for batch {max(waited_for)} already. Keep its future.")
         cause = "Request before you yield." if len(ordered) < len(wanted) else "Every ready batch takes memory."
         expect(sorted(ordered) == wanted, f"{moment} you have requested {ordered}, and not {wanted}. {cause}")
+        expect(
+            len(alive) <= ahead + 2,
+            f"{moment} you still hold batch {min(alive, default=0)}'s future, and so its data. Let go of it.",
+        )
         clock.now, seen = clock.now + step, seen + 1
     expect(seen == count, f"{case}, you gave only {seen} batches. The last ones were never yielded.")
     return clock.now / max(1, count)

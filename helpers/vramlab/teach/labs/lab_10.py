@@ -45,7 +45,7 @@ def _choose_cutoff(answer: Callable[[list[int], float], int]) -> str:
     sets = token_counts()
     for name, share in (("chats", 0.9), ("web pages", 0.75), ("instructions", 0.99), ("instructions", 1.0)):
         _one_cutoff(answer, f"the set {name!r}", sets[name], share)
-    for lengths, share in (([128, 384], 0.5), ([10, 20], 1.0)):
+    for lengths, share in (([128, 384], 0.5), ([10, 20], 1.0), ([200_000], 1.0)):
         _one_cutoff(answer, str(lengths), lengths, share)
     lengths = max(sets.values(), key=max)
     cutoff = _one_cutoff(answer, "the set with the longest sample", lengths, 0.9)

@@ -35,6 +35,12 @@ _FAILURES = (
     ((2, 79.15, 0, 40, 12), "another process", "The first rule that applies counts, and 27 GiB are not this run's."),
     ((64, 39.39, 5, 10, 1), "another process", "The first rule that applies counts, and 23 GiB are not this run's."),
     ((1, 15.77, 0.5, 13.25, 0.25), "simply full", "The 1.8 GiB that are neither free nor reserved can be CUDA's."),
+    ((2.5, 24, 2**-21, 23, 0.25), "one tensor", "The request is a little over a tenth of the card."),
+    ((2.25, 24, 1, 21.5, 0.5), "simply full", "The request is a little under a tenth of the card."),
+    ((4, 24, 3.75, 19, 0.5), "one tensor", "The holes are under 1 GiB, and the request is a sixth of the card."),
+    ((4, 40, 1, 36.5, 0.5), "simply full", "Exactly 2 GiB, and exactly a tenth, are not more than that."),
+    ((2, 24, 1, 21.5, 1), "fragmentation", "Holes of exactly 1 GiB count, and they cover the request exactly."),
+    ((1, 24, 0.5, 22, 0.96875), "simply full", "The holes are just under 1 GiB, which is 2**30 bytes."),
 )
 
 
@@ -56,7 +62,7 @@ def messages() -> Iterator[tuple[str, dict[str, str]]]:
             text = text.replace("capacity of", "capacty of") if number % 4 == 3 else text
             if number > 1:
                 text = textwrap.fill(
-                    text, 31 + 4 * number, subsequent_indent=" " * (number % 3), break_on_hyphens=False
+                    text, 31 + 4 * (number % 11), subsequent_indent=" " * (number % 3), break_on_hyphens=False
                 )
             yield "Downloading: 4.65 GiB of 4.65 GiB\n" * (number > 4) + text, spelt | extra
 
@@ -136,6 +142,8 @@ def _suspects(answer: Callable[..., Any]) -> str:
         ("20.00 MiB", [4, 30, 70, 100, 160, 400], 32000, 32),
         ("2.00 MiB", [4, 8, 9, 90, 91], 32000, 32),
         ("1024.00 MiB", [2048, 4096, 8192], 65536, 16),
+        ("2.00 MiB", [8, 9], 32768, 32),  # logits of exactly 1 MiB
+        ("10.00 MiB", [79, 80], 32768, 32),  # and of exactly 10
         ("341.70 GiB", [512, 2048], 32000, 32),
         ("5.56 GiB", longest, llama.vocab, llama.heads),
     )

@@ -40,6 +40,7 @@ def _trimmed(answer: Callable[[Batch], Batch]) -> str:
     for rows in (4, 1, 16):
         batch = _batch(rows)
         lengths = batch["attention_mask"].sum(1)
+        batch["input_ids"][torch.arange(rows), lengths - 1] = 0  # a real token may be 0 too: only the mask tells
         longest, got = int(lengths.max()), answer(_copy(batch))
         expect_kind(got, dict, "a dict")
         for name, right in _copy(batch, longest).items():
@@ -63,7 +64,10 @@ def _split(answer: Callable[[Setup, int], Setup | None]) -> str:
     full = Setup(model="Qwen2.5-0.5B", method="full", optimizer="adamw_fused", batch_size=8)
     between = estimate(full.replace(batch_size=4)).peak_bytes + MiB  # too little once the gradients stay in memory
     cases = [(seven, 80 * GiB), (seven, 25 * GiB), (seven.replace(batch_size=6, grad_accumulation=2), 21 * GiB)]
-    for setup, budget in [*cases, (full, between), (seven, 14 * GiB)]:
+    exact = estimate(seven.replace(batch_size=1, grad_accumulation=12)).peak_bytes
+    cases += [(seven.replace(batch_size=6, grad_accumulation=2), 80 * GiB), (seven, exact)]
+    cases += [(full, between), (seven, 14 * GiB)]
+    for setup, budget in cases:
         rows, got = setup.batch_size * setup.grad_accumulation, answer(setup, budget)
         case = f"For {setup.model}, {setup.batch_size} sequences × {setup.grad_accumulation} and {size(budget)}"
         splits = (setup.replace(batch_size=n, grad_accumulation=rows // n) for n in range(1, rows + 1) if rows % n == 0)
@@ -71,6 +75,7 @@ def _split(answer: Callable[[Setup, int], Setup | None]) -> str:
         if not fitting:
             expect(got is None, f"{case}, not even one sequence fits. Return None.")
             continue
+        expect(got is not None, f"{case} you returned None, but a batch size of {fitting[-1].batch_size} fits.")
         expect_kind(got, Setup, "a Setup")
         assert got
         said = f"{case} you chose {got.batch_size} × {got.grad_accumulation}"
@@ -90,7 +95,7 @@ def _split(answer: Callable[[Setup, int], Setup | None]) -> str:
             got == fitting[-1],
             f"{said}. It fits, but so do {fitting[-1].batch_size} sequences at once, which is faster.",
         )
-    return "The largest micro-batch that fits, in five cases, with the effective batch unchanged."
+    return f"The largest micro-batch that fits, in {len(cases)} cases, with the effective batch unchanged."
 
 
 def _rows_right(logits: torch.Tensor, labels: torch.Tensor) -> float:
@@ -100,20 +105,23 @@ def _rows_right(logits: torch.Tensor, labels: torch.Tensor) -> float:
 def _exact_match(answer: Callable[[torch.Tensor, torch.Tensor], float]) -> str:
     for rows, spoilt in ((10, 3), (16, 12), (5, 0)):
         labels = _batch(rows)["labels"]
-        guesses = labels.roll(-1, 1).clamp(min=0)
+        targets = labels.roll(-1, 1)
+        guesses = targets.where(targets >= 0, torch.randint(60, targets.shape))
         for row in range(spoilt):
-            guesses[row, (labels[row] >= 0).nonzero()[-1] - 1] = 2
+            places = (targets[row] >= 0).nonzero()
+            wrong_places = (places[:1], places[-1:], places)[row % 3]  # the answer's first token, its last, or all
+            guesses[row, wrong_places] = 2
         logits = torch.nn.functional.one_hot(guesses, 60) + torch.rand(rows, _PADDED_TO, 60) / 2
         mistakes = {
             "No sample was right. The logits at one place predict the label at the next, and -100 is not a label.": 0.0,
             "That is the fraction of tokens. A sample counts only if its whole answer is right.": (
-                1 - spoilt / int((labels >= 0).sum())
+                float((guesses == targets).sum() / (targets >= 0).sum())
             ),
             "That is a count. Divide by the number of samples.": rows - spoilt,
             "That is a percentage. Return a fraction, from 0 to 1.": 100 * (1 - spoilt / rows),
             "Every sample passed, even those with a wrong token. The whole answer must be right.": 1.0,
         }
-        case = f"{rows} samples, {spoilt} of them with one wrong token,"
+        case = f"{rows} samples, {spoilt} of them with wrong tokens,"
         expect_number(answer(logits, labels), 1 - spoilt / rows, case, mistakes, 1e-5)
     return "Right on three batches, with answers of one to four tokens."
 

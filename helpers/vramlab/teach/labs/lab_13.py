@@ -19,6 +19,7 @@ def _most_tokens(answer: Callable[..., int]) -> str:
         "one GPU and a large host": (24, 256, 70_000, 32, 4096, 1),
         "one GPU and a small host": (24, 12, 70_000, 32, 4096, 1),
         "eight GPUs on one host": (18, 256, 130_000, 64, 5120, 8),
+        "one small GPU": (10, 256, 70_000, 32, 4096, 1),
         "two GPUs on a large host": (9, 500, 90_000, 28, 3584, 2),
     }
     for case, (gpu, host, one_layer, layers, width, n_gpus) in cases.items():

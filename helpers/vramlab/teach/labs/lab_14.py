@@ -92,6 +92,13 @@ def _layer(answer: Callable[..., Any]) -> str:
     expect(
         ratio < 1.2, f"The result is right, but takes {ratio:.0f} times the FLOPs. Run each expert only on its tokens."
     )
+    # Not every kind of product is counted. But an expert that runs at all spreads its nan into the result.
+    router, gate_up, down = (layer.get_parameter(name).detach().clone() for name in _WEIGHTS)
+    gate_up[(x[0] @ router.T).argmin()] = torch.nan
+    expect(
+        answer(x[:1], router, gate_up, down, 2).isfinite().all(),
+        "The result is right, but an expert ran on a token that did not pick it. Run each expert only on its tokens.",
+    )
     return "The same result, gradients and FLOPs as transformers' layer (measured)."
 
 

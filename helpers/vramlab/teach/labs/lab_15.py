@@ -19,6 +19,7 @@ def _most_completions(answer: Callable[..., int]) -> str:
     cases = [
         ("Qwen2.5-7B", 512, 1536, 4, 11 * GiB),
         ("Llama-3-8B", 300, 700, 8, 12 * GiB),
+        ("SmolLM2-135M", 100, 400, 2, GiB),
         ("Llama-2-7B", 1024, 3072, 16, 20 * GiB),
     ]
     for model, prompt, completion, generations, free in cases:
@@ -37,7 +38,7 @@ def _most_completions(answer: Callable[..., int]) -> str:
         }
         case = f"{model} with {prompt:,} + {completion:,} tokens, {generations} generations and {size(free)}"
         expect_number(answer(shape, prompt, completion, generations, free), whole_groups(sequence), case, mistakes)
-    return "Right for three models. Llama-2-7B has a key and a value for every head, and not even one prompt fits."
+    return "Right for four models. Llama-2-7B has a key and a value for every head, and not even one prompt fits."
 
 
 def _log_probabilities(answer: Callable[..., torch.Tensor]) -> str:
@@ -47,7 +48,7 @@ def _log_probabilities(answer: Callable[..., torch.Tensor]) -> str:
         "three sequences with padding": (8, 5, [(2, 8), (3, 6), (1, 4)]),
     }
     for case, (length, chunk, answers) in cases.items():
-        head, tokens = nn.Linear(6, 13, bias=False), torch.randint(13, (len(answers), length))
+        head, tokens = nn.Linear(6, 13), torch.randint(13, (len(answers), length))
         hidden = (3 * torch.randn(len(answers), length, 6)).requires_grad_()
         is_answer = torch.tensor([[start <= place < end for place in range(length)] for start, end in answers])
         every = head(hidden).log_softmax(-1)
