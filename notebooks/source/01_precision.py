@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 01 · What does precision buy?
 #
-# *About 27 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 15 minutes.*
+# *About 26 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 15 minutes.*
 #
 # The case: [**7B will not fit in 40 GB**](../docs/cases/7b-will-not-fit-in-40-gb.md). The run uses LoRA and
 # checkpointing, and has "mixed precision" switched on. So its author expects 2 bytes per weight, and 14 GB for the

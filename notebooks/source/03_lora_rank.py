@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 03 · Does LoRA rank matter?
 #
-# *About 24 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 16 minutes.*
+# *About 24 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 17 minutes.*
 #
 # The case: [**32B on one card**](../docs/cases/32b-on-one-card.md). Someone fine-tunes a 32B Qwen model on one 80 GB
 # card, with LoRA at a small rank on only two matrices per layer. They still see 60 to 70 GB in use. The replies tell

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 04 · What does QLoRA save?
 #
-# *About 30 minutes.*
+# *About 31 minutes.*
 #
 # Two cases meet here. In [**32B on one card**](../docs/cases/32b-on-one-card.md), the frozen weights alone fill three
 # quarters of an 80 GB card, although the script is called `train_qlora.sh`. In

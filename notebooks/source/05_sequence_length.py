@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 05 · Is length really squared?
 #
-# *About 27 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 19 minutes.*
+# *About 27 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 20 minutes.*
 #
 # The case: [**7B will not fit in 40 GB**](../docs/cases/7b-will-not-fit-in-40-gb.md). The run works on short
 # sequences, and is out of memory at 2,048 tokens or more. One reply says that twice the length takes twice the

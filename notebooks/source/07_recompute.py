@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 07 · What can you recompute?
 #
-# *About 26 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 19 minutes.*
+# *About 27 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 19 minutes.*
 #
 # Two cases meet here. In [**Three seconds per step**](../docs/cases/three-seconds-per-step.md), the forum says to
 # switch checkpointing on, "for speed". In [**Out of memory at 50%**](../docs/cases/out-of-memory-at-50-percent.md),

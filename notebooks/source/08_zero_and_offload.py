@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 08 · What do ZeRO and offload move?
 #
-# *About 26 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 18 minutes.*
+# *About 27 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 19 minutes.*
 #
 # The case: [**32B on one card**](../docs/cases/32b-on-one-card.md). Its recipe for LoRA on one 80 GB card ends with
 # "ZeRO-3, with the optimizer offloaded". Many people copy that line. We will see what it does, and find a run that

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 11 · What is the error telling me?
 #
-# *About 30 minutes.*
+# *About 31 minutes.*
 #
 # The case: [**Out of memory at 50%**](../docs/cases/out-of-memory-at-50-percent.md). The run seems to have failed on
 # a sample that it had already trained on once. How can the same sample fit one time and not the next? Its author

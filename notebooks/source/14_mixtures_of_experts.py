@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 14 · Is a 30B mixture of experts a 3B model?
 #
-# *About 26 minutes. It builds on lessons 00, 03 and 04.*
+# *About 25 minutes. It builds on lessons 00, 03 and 04.*
 #
 # In [**32B on one card**](../docs/cases/32b-on-one-card.md), LoRA on a 32B model fills most of an 80 GB card. A newer
 # model of about that size is called Qwen3-30B-A3B, where "A3B" says that only 3 billion parameters are *active*. So

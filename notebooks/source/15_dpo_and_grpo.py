@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 15 · What do DPO and GRPO add?
 #
-# *About 33 minutes, after lessons 03 and 07.*
+# *About 32 minutes, after lessons 03 and 07.*
 #
 # [Our five cases](../docs/cases/README.md) all train on given texts, so this lesson starts from
 # [a public report on TRL](https://github.com/huggingface/trl/issues/4511). Its author trains with GRPO, halves the

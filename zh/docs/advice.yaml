@@ -48,9 +48,9 @@ passages:
   zh: |-
     **不成立**
 - en: |-
-    Llama-2-7B's weights are {0} GB ({1} GiB). Training them all takes {2} GiB in pure bf16, and about twice that as it is usually done (lesson {3}). Even LoRA takes {4} GiB (estimated).
+    Llama-2-7B's weights are {0} GB ({1} GiB). Training them all takes {2} GiB in fp32. Even LoRA takes {3} GiB (estimated).
   zh: |-
-    Llama-2-7B 的权重是 {0} GB（{1} GiB）。全部拿来训练，纯 bf16 要 {2} GiB，按通常的做法还要大约翻一倍（第 {3} 课）。即使用 LoRA 也要 {4} GiB（估算）。
+    Llama-2-7B 的权重是 {0} GB（{1} GiB）。在 fp32 下全部拿来训练要 {2} GiB。即使用 LoRA 也要 {3} GiB（估算）。
 - en: |-
     Batch size {0} always fits.
   zh: |-
@@ -104,7 +104,7 @@ passages:
   zh: |-
     **看情况**
 - en: |-
-    On the dtype. All in bf16, at {0} bytes per parameter, it takes {1} GB ({2} GiB). In mixed precision, as it is usually done, it takes {3} GiB. Even bf16 with plain SGD takes {4} GiB (estimated).
+    That depends on the dtype. All in bf16, at {0} bytes per parameter, it takes {1} GB ({2} GiB). In mixed precision, as it is usually done, it takes {3} GiB. Even bf16 with plain SGD takes {4} GiB (estimated).
   zh: |-
     取决于 dtype。全用 bf16，每个参数 {0} 字节，要 {1} GB（{2} GiB）。按通常的做法用混合精度（mixed precision），要 {3} GiB。即使是 bf16 加普通的 SGD，也要 {4} GiB（估算）。
 - en: |-
@@ -120,7 +120,7 @@ passages:
   zh: |-
     把秩调低就放得下了。
 - en: |-
-    On where you start. For Qwen2.5-32B, rank {0} to rank {1} on q and v frees {2} MiB of {3} GiB. Rank {4} to rank {5} on all linear layers frees {6} GiB (estimated).
+    That depends on where you start. For Qwen2.5-32B, rank {0} to rank {1} on q and v frees {2} MiB of {3} GiB. Rank {4} to rank {5} on all linear layers frees {6} GiB (estimated).
   zh: |-
     取决于起点。对 Qwen2.5-32B，q 和 v 上的秩从 {0} 降到 {1}，只能从 {3} GiB 里省出 {2} MiB。所有线性层上的秩从 {4} 降到 {5}，能省 {6} GiB（估算）。
 - en: |-
@@ -136,7 +136,7 @@ passages:
   zh: |-
     只给 q 和 v 加 LoRA 可以省显存。
 - en: |-
-    On checkpointing. For Llama-2-7B at {0} tokens and rank {1}, it saves {2}% without checkpointing and {3}% with it (estimated).
+    That depends on checkpointing. For Llama-2-7B at {0} tokens and rank {1}, it saves {2}% without checkpointing and {3}% with it (estimated).
   zh: |-
     取决于梯度检查点。对 Llama-2-7B，{0} 个 token、秩为 {1} 时，不开梯度检查点能省 {2}%，开了则省 {3}%（估算）。
 - en: |-
@@ -144,7 +144,7 @@ passages:
   zh: |-
     LoRA 的显存是全量微调的 {0} 到 {1}%。
 - en: |-
-    On the activations, which LoRA keeps. For Llama-2-7B at {0} tokens, against full fine-tuning in mixed precision, it is {1}% with checkpointing and {2}% without (estimated). For SmolLM2-135M in fp32 it was {3}% (measured).
+    That depends on the activations, which LoRA keeps. For Llama-2-7B at {0} tokens, against full fine-tuning in mixed precision, it is {1}% with checkpointing and {2}% without (estimated). For SmolLM2-135M in fp32 it was {3}% (measured).
   zh: |-
     取决于激活值（activations），LoRA 省不掉它。对 Llama-2-7B，{0} 个 token 时，与混合精度的全量微调相比，开梯度检查点是 {1}%，不开是 {2}%（估算）。对 fp32 的 SmolLM2-135M 则是 {3}%（实测）。
 - en: |-
@@ -152,7 +152,7 @@ passages:
   zh: |-
     只训练最后几层可以省显存。
 - en: |-
-    On checkpointing, which removes the same activations. Without it, LoRA on the last {0} layers saved SmolLM2-135M {1}% (measured). For Llama-2-7B it saves {2}% without checkpointing and {3}% with it (estimated). It also changes what the model can learn.
+    That depends on checkpointing, which removes the same activations. Without it, LoRA on the last {0} layers saved SmolLM2-135M {1}% (measured). For Llama-2-7B it saves {2}% without checkpointing and {3}% with it (estimated). It also changes what the model can learn.
   zh: |-
     取决于梯度检查点，它去掉的是同一批激活值。不开它时，只在最后 {0} 层加 LoRA，为 SmolLM2-135M 省了 {1}%（实测）。对 Llama-2-7B，不开梯度检查点能省 {2}%，开了则省 {3}%（估算）。这样做也会改变模型能学到的东西。
 - en: |-
@@ -168,15 +168,15 @@ passages:
   zh: |-
     以 {0} 位加载权重能省 {1}% 的显存。
 - en: |-
-    On the weights' share of the peak. For Llama-2-7B it saves {0}% at {1} tokens with checkpointing, and {2}% at {3} without (estimated).
+    That depends on the weights' share of the peak. For Llama-2-7B it saves {0}% at {1} tokens with checkpointing, and {2}% at {3} without. There, int8's extra activations cancel most of the saving (estimated).
   zh: |-
-    取决于权重在峰值中的占比。对 Llama-2-7B，{1} 个 token、开梯度检查点时能省 {0}%，{3} 个 token、不开时能省 {2}%（估算）。
+    取决于权重在峰值中的占比。对 Llama-2-7B，{1} 个 token、开梯度检查点时能省 {0}%，{3} 个 token、不开时能省 {2}%。在后一种情况下，int8 多出来的激活值抵消了大部分节省（估算）。
 - en: |-
     With QLoRA, 7B reaches 8K tokens on {0} GB.
   zh: |-
     用 QLoRA，7B 在 {0} GB 上能跑到 8K 个 token。
 - en: |-
-    On the vocabulary. With checkpointing, Llama-2-7B takes {0} GiB and Qwen2.5-7B {1} GiB of the card's {2} GiB, which is tight (estimated). {3} GiB of Qwen's is logits, and lesson {4} removes those.
+    That depends on the vocabulary. With checkpointing, Llama-2-7B takes {0} GiB and Qwen2.5-7B {1} GiB of the card's {2} GiB, which is tight (estimated). {3} GiB of Qwen's is logits, and lesson {4} removes those.
   zh: |-
     取决于词表。开梯度检查点时，Llama-2-7B 要 {0} GiB，Qwen2.5-7B 要 {1} GiB，而卡上有 {2} GiB，属于临界（估算）。Qwen 的占用里有 {3} GiB 是 logits，第 {4} 课会把它去掉。
 - en: |-
@@ -184,15 +184,15 @@ passages:
   zh: |-
     QLoRA 更快。
 - en: |-
-    In {0} pairs of runs on a T4, QLoRA took {1} to {2} times as long (published). It does the same products, and has to unpack each matrix first. Those runs were also prepared for k-bit training, so part of the gap is fp32 arithmetic. On a newer card, with autocast and thousands of tokens per step, the two are estimated within {3}% of each other, in either order: peft makes an fp32 copy of each adapter's input only for plain LoRA, which can cost as much as unpacking. That is inside the estimate's error, so it names no winner there.
+    In {0} pairs of runs on a T4, QLoRA took {1} to {2} times as long (published). It does the same products, and must unpack each matrix first. Those runs also did some arithmetic in fp32, so on your card the gap may be much smaller.
   zh: |-
-    在 T4 上的 {0} 组对照里，QLoRA 的耗时是 {1} 到 {2} 倍（公开数据）。它要做同样的矩阵乘法，还得先还原每个矩阵。那些训练还做了 k-bit 训练的预处理，所以差距有一部分来自 fp32 运算。在较新的卡上，开着 autocast、每步几千个 token 时，估算两者相差不超过 {3}%，谁快都有可能：peft 只在普通 LoRA 下为每个适配器的输入做 fp32 副本，其代价可能与还原矩阵相当。这在估算的误差范围之内，所以在那种情况下分不出胜负。
+    在 T4 上的 {0} 组对照里，QLoRA 的耗时是 {1} 到 {2} 倍（公开数据）。它要做同样的矩阵乘法，还得先还原每个矩阵。那些训练还有一部分运算是 fp32 的，所以在你的卡上差距可能小得多。
 - en: |-
     Twice the length takes twice (or four times) the memory.
   zh: |-
     长度翻倍，显存就翻倍（或者变成四倍）。
 - en: |-
-    On whether the weights, the activations or attention's scores are largest. Doubling took {0} times in the scale model with eager attention (measured). For Llama-2-7B it takes {1} times with SDPA and checkpointing, from {2} tokens, and {3} times with neither, from {4} (estimated).
+    That depends on whether the weights, the activations or attention's scores are largest. Doubling took {0} times in the scale model with eager attention (measured). For Llama-2-7B it takes {1} times with SDPA and checkpointing, from {2} tokens, and {3} times with neither, from {4} (estimated).
   zh: |-
     取决于权重、激活值和注意力分数（attention scores）哪个最大。缩比模型用 eager 注意力时，长度翻倍后是 {0} 倍（实测）。对 Llama-2-7B，用 SDPA 加梯度检查点、从 {2} 个 token 起翻倍是 {1} 倍；两者都不用、从 {4} 个起翻倍是 {3} 倍（估算）。
 - en: |-
@@ -200,9 +200,9 @@ passages:
   zh: |-
     KV cache 才是罪魁祸首。
 - en: |-
-    Left on, it was {0}% of the size of what a layer of SmolLM2-135M saved (measured). It matters when generating.
+    Left on, it was {0}% of the size of SmolLM2-135M's activations (measured). For Llama-2-7B at {1} tokens it is {2} GiB, beside {3} GiB of activations (estimated). It matters when generating.
   zh: |-
-    不关它时，它的大小是 SmolLM2-135M 一层所保存内容的 {0}%（实测）。它在生成时才要紧。
+    不关它时，它的大小是 SmolLM2-135M 激活值的 {0}%（实测）。对 Llama-2-7B，{1} 个 token 时它占 {2} GiB，而激活值占 {3} GiB（估算）。它在生成时才要紧。
 - en: |-
     A sliding window saves memory on long sequences.
   zh: |-
@@ -216,7 +216,7 @@ passages:
   zh: |-
     把长文本切成几段可以省显存。
 - en: |-
-    On whether the chunks share a batch. For Llama-2-7B, with LoRA on q and v, one sequence of {0} tokens takes {1} GiB. Its four chunks take {2} GiB one at a time, and {3} GiB as one batch (estimated, SDPA). Either way the model no longer sees across the cuts.
+    That depends on whether the chunks share a batch. For Llama-2-7B, with LoRA on q and v, one sequence of {0} tokens takes {1} GiB. Its four chunks take {2} GiB one at a time, and {3} GiB as one batch (estimated, SDPA). Either way the model no longer sees across the cuts.
   zh: |-
     取决于这几段是否在同一个 batch 里。对 q 和 v 上加 LoRA 的 Llama-2-7B，一条 {0} 个 token 的序列要 {1} GiB。切成四段后，逐段跑要 {2} GiB，放在一个 batch 里要 {3} GiB（估算，SDPA）。不管哪种，模型都看不到切口另一边的内容了。
 - en: |-
@@ -232,7 +232,7 @@ passages:
   zh: |-
     flash attention 能省 {0}% 的显存。
 - en: |-
-    On length and checkpointing. Against eager attention it saved the scale model {0}% at {1} tokens, and {2}% at {3} with checkpointing (measured); for Qwen2.5-7B, {4}% on {5} × {6} tokens without, and {7}% on one sequence of {8} with it (estimated).
+    That depends on length and checkpointing. Against eager attention it saved the scale model {0}% at {1} tokens, and {2}% at {3} with checkpointing (measured); for Qwen2.5-7B, {4}% on {5} × {6} tokens without, and {7}% on one sequence of {8} with it (estimated).
   zh: |-
     取决于长度和梯度检查点。与 eager 注意力相比，缩比模型在 {1} 个 token 时省了 {0}%，在 {3} 个 token 且开梯度检查点时省了 {2}%（实测）；对 Qwen2.5-7B，不开检查点、{5} × {6} 个 token 时省 {4}%，开检查点、一条 {8} 个 token 的序列时省 {7}%（估算）。
 - en: |-
@@ -256,7 +256,7 @@ passages:
   zh: |-
     flash_attn: auto 就是 flash attention。
 - en: |-
-    On the card. LLaMA-Factory's auto leaves the choice to transformers, which picks SDPA: a fused kernel on an A6000, but for Qwen2.5-7B on a V100 the math kernel, with {0} GiB of scores at {1} tokens (estimated).
+    That depends on the card. LLaMA-Factory's auto leaves the choice to transformers, which picks SDPA: a fused kernel on an A6000, but for Qwen2.5-7B on a V100 the math kernel, with {0} GiB of scores at {1} tokens (estimated).
   zh: |-
     取决于显卡。LLaMA-Factory 的 auto 把选择交给 transformers，后者会选 SDPA：在 A6000 上是融合 kernel，但 Qwen2.5-7B 在 V100 上得到的是 math kernel，{1} 个 token 时分数要占 {0} GiB（估算）。
 - en: |-
@@ -268,14 +268,6 @@ passages:
   zh: |-
     SmolLM2-135M 的一步 LoRA 多花了 {0}% 的 FLOPs（实测）。Qwen2.5-7B 在 A6000 上的一步会多花 {1}% 的时间（估算）。缺显存时再开它。
 - en: |-
-    Accumulation eats memory.
-  zh: |-
-    梯度累积很吃显存。
-- en: |-
-    On what trains, and only going from {0} to {1}: then the gradients stay alive beside the next micro-batch's activations. For the scale model under LoRA, {2} took {3} MiB, {4} took {5} MiB, {6} took {7} MiB (measured). For Llama-2-7B in full, {8} takes {9} GiB, {10} takes {11} GiB and {12} takes {13} GiB (estimated).
-  zh: |-
-    取决于训练哪些参数，而且只在从 {0} 步变成 {1} 步时有影响：这时梯度会与下一个 micro-batch 的激活值同时存在。缩比模型用 LoRA 时，累积 {2} 步占 {3} MiB，{4} 步占 {5} MiB，{6} 步占 {7} MiB（实测）。Llama-2-7B 全量微调时，{8} 步要 {9} GiB，{10} 步要 {11} GiB，{12} 步要 {13} GiB（估算）。
-- en: |-
     If a long sequence does not fit, use accumulation.
   zh: |-
     长序列放不下，就用梯度累积（gradient accumulation）。
@@ -283,6 +275,22 @@ passages:
     Qwen2.5-7B on one sequence of {0} tokens takes {1} GiB, and {2} GiB with accumulation (estimated). It splits a batch between its sequences, and cannot split a sequence.
   zh: |-
     Qwen2.5-7B 跑一条 {0} 个 token 的序列要 {1} GiB，加上梯度累积要 {2} GiB（估算）。它是按序列把 batch 拆开，拆不了一条序列。
+- en: |-
+    A 270M model fits anywhere.
+  zh: |-
+    270M 的模型哪儿都放得下。
+- en: |-
+    On {0} sequences of {1} tokens, gemma-3-270m's logits take {2} GiB, more than a T4 has. With a chunked loss the peak is {3} GiB (estimated).
+  zh: |-
+    {0} 条 {1} 个 token 的序列，gemma-3-270m 的 logits 要占 {2} GiB，超过了 T4 的容量。用分块损失（chunked loss），峰值是 {3} GiB（估算）。
+- en: |-
+    Accumulation eats memory.
+  zh: |-
+    梯度累积很吃显存。
+- en: |-
+    That depends on what trains. From {0} on, the gradients stay in memory beside the next micro-batch's activations. For the scale model under LoRA, {1} took {2} MiB, {3} took {4} MiB, {5} took {6} MiB (measured). For Llama-2-7B in full, {7} takes {8} GiB, {9} takes {10} GiB and {11} takes {12} GiB (estimated).
+  zh: |-
+    取决于训练哪些参数。从累积 {0} 步起，梯度会与下一个 micro-batch 的激活值同时留在显存里。缩比模型用 LoRA 时，累积 {1} 步占 {2} MiB，{3} 步占 {4} MiB，{5} 步占 {6} MiB（实测）。Llama-2-7B 全量微调时，{7} 步要 {8} GiB，{9} 步要 {10} GiB，{11} 步要 {12} GiB（估算）。
 - en: |-
     Change use_reentrant to save memory.
   zh: |-
@@ -296,7 +304,7 @@ passages:
   zh: |-
     梯度检查点更快，因为它允许更大的 batch。
 - en: |-
-    On whether batch {0} kept the card busy. For Qwen2.5-7B on an A6000, batch {1} with checkpointing has {2} times the speed of batch {3} without it at {4} tokens, and {5} times at {6} (estimated). But at {7} tokens, batch {8} fits without it too.
+    That depends on whether batch {0} kept the card busy. For Qwen2.5-7B on an A6000, batch {1} with checkpointing has {2} times the speed of batch {3} without it at {4} tokens, and {5} times at {6} (estimated). But at {7} tokens, batch {8} fits without it too.
   zh: |-
     取决于 batch 为 {0} 时显卡是否已经够忙。对 A6000 上的 Qwen2.5-7B，开检查点、batch 为 {1}，与不开、batch 为 {3} 相比，{4} 个 token 时速度是 {2} 倍，{6} 个时是 {5} 倍（估算）。不过在 {7} 个 token 时，不开它 batch 为 {8} 也放得下。
 - en: |-
@@ -312,17 +320,17 @@ passages:
   zh: |-
     要省显存，8 位权重比梯度检查点更快。
 - en: |-
-    They reduce different components. Qwen2.5-7B takes {0} GiB with neither, {1} GiB in int8 and {2} GiB with checkpointing (estimated). We have no int8 timings from a GPU. To settle it, time {3} steps each way on your card.
+    They reduce different components. Qwen2.5-7B takes {0} GiB with neither, {1} GiB in int8 and {2} GiB with checkpointing (estimated). int8 halves the weights but adds activations. We have no int8 timings from a GPU. To settle it, time {3} steps each way on your card.
   zh: |-
-    它们减少的是不同的部分。Qwen2.5-7B 两者都不用时要 {0} GiB，用 int8 要 {1} GiB，开梯度检查点要 {2} GiB（估算）。我们没有 GPU 上 int8 的计时数据。想要定论，就在你的卡上各跑 {3} 步并计时。
+    它们减少的是不同的部分。Qwen2.5-7B 两者都不用时要 {0} GiB，用 int8 要 {1} GiB，开梯度检查点要 {2} GiB（估算）。int8 让权重减半，却会增加激活值。我们没有 GPU 上 int8 的计时数据。想要定论，就在你的卡上各跑 {3} 步并计时。
 - en: |-
     Two {0} GB cards make {1}.
   zh: |-
     两张 {0} GB 的卡就是 {1} GB。
 - en: |-
-    Llama-3-8B with LoRA at {0} tokens takes {1} GiB on one card and {2} GiB on each of two. Even ZeRO-3 leaves {3} GiB on each (estimated): ZeRO never divides a sequence's activations and logits.
+    Llama-3-8B with LoRA takes {0} GiB on one card, and {1} GiB on each of two. Even ZeRO-3 leaves {2} GiB on each (estimated), because it does not divide activations.
   zh: |-
-    Llama-3-8B 用 LoRA 跑 {0} 个 token，单卡要 {1} GiB，两张卡则每张要 {2} GiB。即使用 ZeRO-3，每张仍要 {3} GiB（估算）：ZeRO 从不分摊一条序列的激活值和 logits。
+    Llama-3-8B 用 LoRA，单卡要 {0} GiB，两张卡则每张要 {1} GiB。即使用 ZeRO-3，每张仍要 {2} GiB（估算），因为它不分摊激活值。
 - en: |-
     ZeRO-2 helps LoRA on one GPU.
   zh: |-
@@ -336,15 +344,15 @@ passages:
   zh: |-
     卸载没有代价。
 - en: |-
-    Offloading Qwen2.5-32B takes {0} GiB of host RAM. Fetching its weights for the forward and the backward pass keeps PCIe, the card's slot, busy for at least {1} s per batch (estimated). An offloaded optimizer also runs on the CPU.
+    For Llama-2-7B in full it takes {0} GiB of host RAM. In every step {1} GiB cross PCIe, and the CPU makes the update: {2} s per step in place of {3} (estimated).
   zh: |-
-    卸载 Qwen2.5-32B 要占 {0} GiB 主机内存。为前向传播（forward pass）和反向传播（backward pass）取回权重，每个 batch 至少要让显卡的插槽 PCIe 忙上 {1} 秒（估算）。卸载后的优化器还得在 CPU 上运行。
+    Llama-2-7B 全量微调时，它要占 {0} GiB 主机内存。每一步有 {1} GiB 经过 PCIe，更新还得由 CPU 来做：每步 {2} 秒，而不是 {3} 秒（估算）。
 - en: |-
     DeepSpeed makes one card faster.
   zh: |-
     DeepSpeed 能让单卡变快。
 - en: |-
-    On what else it changes. ZeRO removes no arithmetic: a LoRA step of Llama-2-7B in bf16 takes {0} s without it and {1} s with it, because it also casts the adapters to bf16. And a DeepSpeed config often switches bf16 on, and in fp32 that step took {2} s (estimated). You get the same gain without DeepSpeed.
+    That depends on what else it changes. ZeRO removes no arithmetic: a LoRA step of Llama-2-7B in bf16 takes {0} s without it and {1} s with it, because it also casts the adapters to bf16. And a DeepSpeed config often switches bf16 on, and in fp32 that step took {2} s (estimated). You get the same gain without DeepSpeed.
   zh: |-
     取决于它还顺带改了什么。ZeRO 不减少任何计算：bf16 的 Llama-2-7B 跑一步 LoRA，不用它要 {0} 秒，用了要 {1} 秒，这是因为它把适配器也转成了 bf16。而且 DeepSpeed 的配置常常会打开 bf16，这一步在 fp32 下要 {2} 秒（估算）。不用 DeepSpeed 也能得到同样的收益。
 - en: |-
@@ -352,17 +360,33 @@ passages:
   zh: |-
     7B 模型跑四条 {0} 个 token 的序列，在 A6000 上应该只要 {1} 秒。
 - en: |-
-    At an MFU of {0}% that LoRA step would take {1} s, and a healthy run takes {2} to {3} s (estimated).
+    At an MFU of {0}% that LoRA step would take {1} s, so {2} s needs an MFU of {3}%. None of our published runs comes near that. A healthy run takes {4} to {5} s (estimated).
   zh: |-
-    MFU 为 {0}% 时，这一步 LoRA 要 {1} 秒，正常的训练则要 {2} 到 {3} 秒（估算）。
+    MFU 为 {0}% 时，这一步 LoRA 要 {1} 秒，所以 {2} 秒需要 {3}% 的 MFU。我们收集的公开记录都远远达不到。正常的训练要 {4} 到 {5} 秒（估算）。
 - en: |-
     A bigger batch is faster.
   zh: |-
     batch 越大越快。
 - en: |-
-    On whether the card is already busy. From batch {0} to {1}, the tokens per second grow {2} times with sequences of {3} tokens, and {4} times with sequences of {5} (estimated, Qwen2.5-7B).
+    That depends on whether the card is already busy. From batch {0} to {1}, the tokens per second grow {2} times with sequences of {3} tokens, and {4} times with sequences of {5} (estimated, Qwen2.5-7B).
   zh: |-
     取决于显卡是否已经够忙。batch 从 {0} 加到 {1}，序列长 {3} 个 token 时每秒处理的 token 数变成 {2} 倍，长 {5} 个时变成 {4} 倍（估算，Qwen2.5-7B）。
+- en: |-
+    Use more data workers.
+  zh: |-
+    多开几个数据加载 worker。
+- en: |-
+    That depends on the wait. From a simulated slow drive, a worker cut it from {0} to {1} ms per step. Tokenizing in the loop, the wait was only {2} ms, beside {3} ms of computing (measured, CPU).
+  zh: |-
+    取决于等待时间。从模拟的慢速磁盘读数据时，一个 worker 把每步的等待从 {0} 毫秒降到了 {1} 毫秒。只是在循环里分词的话，等待只有 {2} 毫秒，而计算要 {3} 毫秒（实测，CPU）。
+- en: |-
+    torch.compile gives {0}%.
+  zh: |-
+    torch.compile 能提速 {0}%。
+- en: |-
+    The scale model kept {0}% fewer bytes for the backward pass, and a step took {1} s in place of {2}, after {3} s for the first (measured, CPU). Only your card can tell its own gain: time {4} steps each way, after the compiling is over.
+  zh: |-
+    缩比模型为反向传播保留的字节少了 {0}%，一步从 {2} 秒变成 {1} 秒，但第一步花了 {3} 秒（实测，CPU）。你的卡能快多少，只有它自己知道：等编译结束后，各跑 {4} 步并计时。
 - en: |-
     Twice the rank is twice the compute.
   zh: |-
@@ -380,22 +404,6 @@ passages:
   zh: |-
     它加快的是往卡上复制的速度，而一个文本 batch 只有 {0} MiB：按 PCIe 的标称速率只要 {1} 微秒。处理图像时它才重要。
 - en: |-
-    Use more data workers.
-  zh: |-
-    多开几个数据加载 worker。
-- en: |-
-    On the wait. From a simulated slow drive, a worker cut it from {0} to {1} ms per step. Tokenizing in the loop, there were only {2} ms to cut, beside {3} of computing (measured, CPU).
-  zh: |-
-    取决于等待时间。从模拟的慢速磁盘读数据时，一个 worker 把每步的等待从 {0} 毫秒降到了 {1} 毫秒。只是在循环里分词的话，可省的只有 {2} 毫秒，而计算要 {3} 毫秒（实测，CPU）。
-- en: |-
-    torch.compile gives {0}%.
-  zh: |-
-    torch.compile 能提速 {0}%。
-- en: |-
-    The scale model kept {0}% fewer bytes for the backward pass, and a step took {1} s in place of {2}, after {3} s for the first (measured, CPU). Only your card can tell its own gain: time {4} steps each way, after the compiling is over.
-  zh: |-
-    缩比模型为反向传播保留的字节少了 {0}%，一步从 {2} 秒变成 {1} 秒，但第一步花了 {3} 秒（实测，CPU）。你的卡能快多少，只有它自己知道：等编译结束后，各跑 {4} 步并计时。
-- en: |-
     cutoff_len reserves memory.
   zh: |-
     cutoff_len 会预留显存。
@@ -408,7 +416,7 @@ passages:
   zh: |-
     打包是白捡的提速。
 - en: |-
-    On your padding. For a set of short instructions at batch {0}, it removes {1}% of the work. At batch {2} it helps only if the samples are too short to keep the card busy. It is not free: an epoch had {3} updates in place of {4}. And unless their boundaries are marked, packed texts see each other and the loss is wrong: {5}, not {6} (measured).
+    That depends on your padding. For a set of short instructions at batch {0}, it removes {1}% of the work. At batch {2} it helps only if the samples are too short to keep the card busy. It is not free: an epoch had {3} updates in place of {4}. And unless their boundaries are marked, packed texts see each other and the loss is wrong: {5}, not {6} (measured).
   zh: |-
     取决于你的填充（padding）有多少。对一组短指令数据，batch 为 {0} 时它能省掉 {1}% 的工作量。batch 为 {2} 时，只有样本短到喂不饱显卡，它才有用。它也不是白捡的：一个 epoch 的更新次数从 {4} 变成了 {3}。而且如果不标出边界，打包的文本会互相看见，损失就是错的：得到 {5}，而不是 {6}（实测）。
 - en: |-
@@ -424,7 +432,7 @@ passages:
   zh: |-
     expandable_segments:True 能解决 OOM。
 - en: |-
-    On how much memory is reserved but unallocated, which is all that it can recover. Llama-3-8B at {0} tokens needed {1} GiB in place of {2} GiB (modelled), and its tensors {3} GiB.
+    That depends on how much memory is reserved but unallocated, which is all that it can recover. Llama-3-8B at {0} tokens needed {1} GiB in place of {2} GiB (modelled), and its tensors {3} GiB.
   zh: |-
     取决于已预留但未分配的显存有多少，它能收回的只有这些。Llama-3-8B 跑 {0} 个 token，所需显存从 {2} GiB 变成 {1} GiB（模拟），其中张量占 {3} GiB。
 - en: |-
@@ -432,7 +440,7 @@ passages:
   zh: |-
     调用 torch.cuda.empty_cache()。
 - en: |-
-    On when. It frees no tensor, and only hands back unused memory, as PyTorch does anyway before it fails. Between steps it can prevent fragmentation: Llama-3-8B at {0} tokens needed {1} GiB in place of {2} GiB (modelled). Each call costs time.
+    That depends on when. It frees no tensor, and only hands back unused memory, as PyTorch does anyway before it fails. Between steps it can prevent fragmentation: Llama-3-8B at {0} tokens needed {1} GiB in place of {2} GiB (modelled). Each call costs time.
   zh: |-
     取决于什么时候调用。它不释放任何张量，只是归还没在用的显存，而 PyTorch 在报错之前本来也会这么做。在两步之间调用可以防止碎片化（fragmentation）：Llama-3-8B 跑 {0} 个 token，所需显存从 {2} GiB 变成 {1} GiB（模拟）。每次调用都要花时间。
 - en: |-
@@ -456,7 +464,7 @@ passages:
   zh: |-
     用 Unsloth 就能放下长上下文。
 - en: |-
-    On what fills the card: its three main ideas reduce only activations and logits. On a narrow model they left {0}% of the memory above the weights (measured). Llama-2-7B on an A100-40GB goes from {1} to {2} tokens, but at {3} tokens only from {4} GiB to {5} GiB (estimated). Other trainers have them too. Unsloth's own kernels need a GPU and were not run.
+    That depends on what fills the card: its three main ideas reduce only activations and logits. On a narrow model they left {0}% of the memory above the weights (measured). Llama-2-7B on an A100-40GB goes from {1} to {2} tokens, but at {3} tokens only from {4} GiB to {5} GiB (estimated). Other trainers have them too. Unsloth's own kernels need a GPU and were not run.
   zh: |-
     取决于占满显卡的是什么：它的三个主要思路只减少激活值和 logits。在窄模型上，权重之外的显存剩下 {0}%（实测）。A100-40GB 上的 Llama-2-7B 能从 {1} 个 token 提高到 {2} 个，但在 {3} 个 token 时，只是从 {4} GiB 变成 {5} GiB（估算）。其他训练框架也有这几招。Unsloth 自己的 kernel 需要 GPU，没有运行过。
 - en: |-
@@ -464,15 +472,15 @@ passages:
   zh: |-
     卸载激活值会让长序列训练慢很多。
 - en: |-
-    For Llama-2-7B at {0} tokens it adds {1}% to a step, even if no copy overlaps with other work (estimated, and not timed on a GPU). It needs at least {2} GiB of host RAM.
+    For Llama-2-7B at {0} tokens we estimate that it adds {1}% to a step, but we have not timed it on a GPU. To settle it, time ten steps each way on your card.
   zh: |-
-    对 Llama-2-7B，{0} 个 token 时，即使复制完全不与其他工作重叠，一步也只多花 {1}% 的时间（估算，未在 GPU 上计时）。它至少需要 {2} GiB 主机内存。
+    对 Llama-2-7B，{0} 个 token 时，我们估算一步会多花 {1}% 的时间，但没有在 GPU 上计过时。想要定论，就在你的卡上各跑十步并计时。
 - en: |-
     Use LongLoRA to save memory.
   zh: |-
     用 LongLoRA 可以省显存。
 - en: |-
-    On the attention kernel. Its groups saved {0}% of the layers' memory where the scores are stored, and {1}% with a fused kernel (measured). They do save time: attention is {2}% of Llama-2-7B's FLOPs at {3} tokens (estimated), and four groups do a quarter of that. They also change what the model learns.
+    That depends on the attention kernel. Its groups saved {0}% of the layers' memory where the scores are stored, and {1}% with a fused kernel (measured). They do save time: attention is {2}% of Llama-2-7B's FLOPs at {3} tokens (estimated), and four groups do a quarter of that. They also change what the model learns.
   zh: |-
     取决于注意力 kernel。需要保存分数时，它的分组省了各层显存的 {0}%，用融合 kernel 时省了 {1}%（实测）。分组确实省时间：{3} 个 token 时，注意力占 Llama-2-7B 的 FLOPs 的 {2}%（估算），分成四组后只剩四分之一。分组也会改变模型学到的东西。
 - en: |-
@@ -504,7 +512,7 @@ passages:
   zh: |-
     用 QLoRA，30B-A3B 能放进 {0} GB。
 - en: |-
-    On whether the experts are quantized. transformers {0} with bitsandbytes skips them: {1}% of the scale MoE's weights were left (measured), and Qwen3-30B-A3B takes {2} GiB. With its experts in {3} bits too, it would take {4} GiB (estimated). That needs code in which each expert is a Linear layer, as in transformers {5}.
+    That depends on whether the experts are quantized. transformers {0} with bitsandbytes skips them: {1}% of the scale MoE's weights were left (measured), and Qwen3-30B-A3B takes {2} GiB. With its experts in {3} bits too, it would take {4} GiB (estimated). That needs code in which each expert is a Linear layer, as in transformers {5}.
   zh: |-
     取决于专家是否被量化（quantization）。transformers {0} 搭配 bitsandbytes 会跳过它们：缩比 MoE 的权重还剩 {1}%（实测），Qwen3-30B-A3B 要 {2} GiB。如果专家也是 {3} 位，则只要 {4} GiB（估算）。这要求代码里每个专家都是 Linear 层，就像 transformers {5} 那样。
 - en: |-
@@ -512,17 +520,9 @@ passages:
   zh: |-
     把 LoRA 加到“all-linear”上几乎不多花显存。
 - en: |-
-    On the model. The dense Llama-3.2-3B goes from {0} GiB to {1} GiB (estimated). The scale MoE went from {2} MiB to {3} MiB (measured). With checkpointing, Qwen3-30B-A3B goes from {4} GiB to {5} GiB, and trains {6} million parameters (estimated).
+    That depends on the model. The dense Llama-3.2-3B goes from {0} GiB to {1} GiB (estimated). The scale MoE went from {2} MiB to {3} MiB (measured). With checkpointing, Qwen3-30B-A3B goes from {4} GiB to {5} GiB, and trains {6} million parameters (estimated).
   zh: |-
     取决于模型。稠密的 Llama-3.2-3B 从 {0} GiB 变成 {1} GiB（估算）。缩比 MoE 从 {2} MiB 变成 {3} MiB（实测）。开梯度检查点时，Qwen3-30B-A3B 从 {4} GiB 变成 {5} GiB，要训练 {6}M 个参数（估算）。
-- en: |-
-    A 270M model fits anywhere.
-  zh: |-
-    270M 的模型哪儿都放得下。
-- en: |-
-    Each of its tokens took {0} MiB (measured). At Trainer's default batch of {1}, with {2} tokens, its weights take {3} GiB and its logits {4} GiB, more than a T4 has. With a chunked loss the peak is {5} GiB (estimated).
-  zh: |-
-    它的每个 token 要占 {0} MiB（实测）。按 Trainer 默认的 batch 为 {1}、长度为 {2} 个 token，权重占 {3} GiB，logits 占 {4} GiB，超过了 T4 的容量。用分块损失（chunked loss），峰值是 {5} GiB（估算）。
 - en: |-
     DPO takes twice the memory of SFT.
   zh: |-
@@ -536,7 +536,7 @@ passages:
   zh: |-
     DPO 需要第二份模型。
 - en: |-
-    On what trains. The scale model's reference took {0} MiB under LoRA, and {1} MiB in full fine-tuning (measured). For Qwen2.5-7B in full it takes {2} GiB (estimated).
+    That depends on what trains. The scale model's reference took {0} MiB under LoRA, and {1} MiB in full fine-tuning (measured). For Qwen2.5-7B in full it takes {2} GiB (estimated).
   zh: |-
     取决于训练哪些参数。缩比模型的参考模型（reference model），用 LoRA 时占 {0} MiB，全量微调时占 {1} MiB（实测）。Qwen2.5-7B 全量微调时，它要占 {2} GiB（估算）。
 - en: |-
@@ -544,7 +544,7 @@ passages:
   zh: |-
     GRPO 里占满显卡的是 KV cache。
 - en: |-
-    On how many tokens are generated at once. Qwen2.5-7B needs {0} KiB per token. With {1} completions of {2} tokens, the cache and its temporary copies are {3} GiB of a peak of {4} GiB. With {5}, the peak is in the backward pass, when there is no cache (estimated).
+    That depends on how many tokens are generated at once. Qwen2.5-7B needs {0} KiB per token. With {1} completions of {2} tokens, the cache and its temporary copies are {3} GiB of a peak of {4} GiB. With {5}, the peak is in the backward pass, when there is no cache (estimated).
   zh: |-
     取决于一次生成多少 token。Qwen2.5-7B 每个 token 要 {0} KiB。有 {1} 个长 {2} 个 token 的生成结果时，缓存及其临时副本在 {4} GiB 的峰值里占 {3} GiB。只有 {5} 个时，峰值出现在反向传播中，那时没有缓存（估算）。
 - en: |-
@@ -560,7 +560,7 @@ passages:
   zh: |-
     做 GRPO 时，调小 batch size，加大梯度累积。
 - en: |-
-    On the phase of the peak. With {0} completions per step, the scale model took {1} MiB at batch {2}, {3} MiB at batch {4} and {5} MiB at batch {6}. With {7} completions per step it took {8} MiB (measured).
+    That depends on the phase of the peak. With {0} completions per step, the scale model took {1} MiB at batch {2}, {3} MiB at batch {4} and {5} MiB at batch {6}. With {7} completions per step it took {8} MiB (measured).
   zh: |-
     取决于峰值在哪个阶段。每步 {0} 个生成结果时，缩比模型在 batch 为 {2} 时占 {1} MiB，为 {4} 时占 {3} MiB，为 {6} 时占 {5} MiB。每步 {7} 个生成结果时，占 {8} MiB（实测）。
 - en: |-

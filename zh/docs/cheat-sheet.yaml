@@ -62,6 +62,10 @@ passages:
   zh: |-
     16；4 + 12/g；2 + 14/g；16/g。缓冲区另算
 - en: |-
+    In host RAM, with the optimizer offloaded; with the weights too
+  zh: |-
+    卸载优化器时占用的主机内存；连权重也卸载时
+- en: |-
     LoRA of rank r trains r × (inputs + outputs) parameters for each matrix that it targets (lesson [03]). In a mixture of experts, P is the stored
     parameters for memory, and the active ones for FLOPs. Experts are not quantized (lesson [14]).
   zh: |-

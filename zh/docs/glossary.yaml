@@ -529,6 +529,14 @@ passages:
   zh: |-
     舍入到 8 位的权重
 - en: |-
+    k-bit
+  zh: |-
+    k-bit
+- en: |-
+    In 4 or 8 bits. To "prepare for k-bit training" turns all that is not quantized into fp32
+  zh: |-
+    指 4 位或 8 位。“k-bit 训练预处理”会把所有没量化的部分转成 fp32
+- en: |-
     Kernel
   zh: |-
     算子（Kernel）
@@ -701,9 +709,9 @@ passages:
   zh: |-
     混合精度（Mixed precision）
 - en: |-
-    See autocast
+    16-bit arithmetic with fp32 updates: either autocast on fp32 weights, or DeepSpeed's 16-bit weights with master weights
   zh: |-
-    见 autocast
+    用 16 位运算、用 fp32 更新：可以是 fp32 权重加 autocast，也可以是 DeepSpeed 的 16 位权重加主权重
 - en: |-
     Mixture of experts (MoE)
   zh: |-

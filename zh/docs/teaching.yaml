@@ -50,9 +50,10 @@ passages:
     ## 方案
 - en: |-
     Project your own copy from `python course.py`. It has no outputs, so it gives no guess away. At each guess, ask for a show
-    of hands before anyone runs the next cell. "★" means the sections with that mark; "lab 1" is a lab's warm-up alone.
+    of hands before anyone runs the next cell. "★" means the sections with that mark. A lab is without its stretch. Each slot
+    has at least 15% more time than its lesson and lab state.
   zh: |-
-    用 `python course.py` 打开你自己的副本来投影。它没有输出，所以不会泄露答案。每到猜测题，先请大家举手表态，再运行下一个单元格。“★”指带这个标记的小节；“实验 1”指只做实验的热身题。
+    用 `python course.py` 打开你自己的副本来投影。它没有输出，所以不会泄露答案。每到猜测题，先请大家举手表态，再运行下一个单元格。“★”指带这个标记的小节。实验不含进阶题。每个时段都比课程和实验标明的时间至少多出 15%。
 - en: |-
     Each plan also has [slides](website.md#slides), with the notes at the end of this page as speaker notes.
   zh: |-
@@ -78,10 +79,6 @@ passages:
   zh: |-
     `python course.py check`，问问谁遇到过显存不足
 - en: |-
-    00 ★, lab 1
-  zh: |-
-    00 ★，实验 1
-- en: |-
     Lab 07, in pairs
   zh: |-
     实验 07，两人一组
@@ -90,25 +87,13 @@ passages:
   zh: |-
     在 `start_here` 里诊断学员自己的报错
 - en: |-
-    The [cheat sheet](cheat-sheet.md)
-  zh: |-
-    [速查表](cheat-sheet.md)
-- en: |-
     ### Three hours
   zh: |-
     ### 三小时
 - en: |-
-    00 ★, lab 00
-  zh: |-
-    00 ★，实验 00
-- en: |-
     Break
   zh: |-
     休息
-- en: |-
-    07 ★, lab 07
-  zh: |-
-    07 ★，实验 07
 - en: |-
     12 ★, and their own runs
   zh: |-
@@ -118,17 +103,9 @@ passages:
   zh: |-
     ### 一整天
 - en: |-
-    `python course.py check`; 00 and its lab
+    00 and its lab
   zh: |-
-    `python course.py check`；00 及其实验
-- en: |-
-    01 ★ and its lab; 02's guess and "Scale up"
-  zh: |-
-    01 ★ 及其实验；02 的猜测题和“放大到真实规模”
-- en: |-
-    03 ★ and its lab
-  zh: |-
-    03 ★ 及其实验
+    00 及其实验
 - en: |-
     Lunch
   zh: |-
@@ -138,13 +115,9 @@ passages:
   zh: |-
     07 及其实验
 - en: |-
-    10, 11, and lab 11's warm-up
+    The [cheat sheet](cheat-sheet.md)
   zh: |-
-    10、11，以及实验 11 的热身题
-- en: |-
-    12 ★, its lab, and their own runs
-  zh: |-
-    12 ★、它的实验，以及学员自己的训练
+    [速查表](cheat-sheet.md)
 - en: |-
     ### Part two: a second morning
   zh: |-
@@ -172,20 +145,75 @@ passages:
     15 及其实验
 - en: |-
     Each lab ends with a summary that a learner can paste to you, and [`vramlab progress`](your-copy.md#progress) lists all
-    their lessons, guesses and exercises. A guess is final once its answer has been shown, so
+    their lessons, guesses and exercises. Give it several copies for one table of the class. A guess is final once its answer has been shown, so
     [start afresh](your-copy.md#progress) before you project a copy that you rehearsed in. The answers are in `labs/solutions/`, in their copy too.
   zh: |-
-    每个实验的最后都有一份小结，学员可以粘贴给你；[`vramlab progress`](your-copy.md#progress) 会列出他们所有的课程、猜测和练习。答案一旦显示，猜测就不能再改，所以如果你排练过，投影之前请[重新开始](your-copy.md#progress)。答案在 `labs/solutions/` 里，学员的副本里也有。
+    每个实验的最后都有一份小结，学员可以粘贴给你；[`vramlab progress`](your-copy.md#progress) 会列出他们所有的课程、猜测和练习。给它多个副本，就能得到全班的一张表。答案一旦显示，猜测就不能再改，所以如果你排练过，投影之前请[重新开始](your-copy.md#progress)。答案在 `labs/solutions/` 里，学员的副本里也有。
+- en: |-
+    ## How long it takes
+  zh: |-
+    ## 需要多长时间
+- en: |-
+    Each lesson and lab states its own minutes. They come from this rule, and no person has been timed.
+  zh: |-
+    每一课和每个实验都标明了自己的分钟数。这些数字按下面的规则算出，没有给真人计过时。
+- en: |-
+    Takes
+  zh: |-
+    用时
+- en: |-
+    Words, in the text and in what the cells print
+  zh: |-
+    英文正文和单元格输出里的单词
+- en: |-
+    1 minute for 110
+  zh: |-
+    每 110 个 1 分钟
+- en: |-
+    Lines of code to read, without imports and folded cells
+  zh: |-
+    要读的代码行，不含导入语句和折叠的单元格
+- en: |-
+    1 minute for 10
+  zh: |-
+    每 10 行 1 分钟
+- en: |-
+    A figure; a widget
+  zh: |-
+    一张图；一个控件
+- en: |-
+    Half a minute; 2 minutes
+  zh: |-
+    半分钟；2 分钟
+- en: |-
+    Lines of code to write in a lab, as in its solution
+  zh: |-
+    实验里要写的代码行，按参考答案计
+- en: |-
+    1.5 minutes each
+  zh: |-
+    每行 1.5 分钟
+- en: |-
+    Running all of a lesson's cells
+  zh: |-
+    运行一课的全部单元格
+- en: |-
+    As long as they took on a CPU, when the lesson was built
+  zh: |-
+    生成这一课时，它们在 CPU 上实际用掉的时间
+- en: |-
+    A folded "Note" or "Extra", the hints and the sources do not count. A lesson may take 35 minutes, and a ★ core 20.
+  zh: |-
+    折叠的“注”和“选读”、提示以及参考资料都不计入。一课最多 35 分钟，★ 核心内容最多 20 分钟。
 - en: |-
     ## Lesson by lesson
   zh: |-
     ## 逐课说明
 - en: |-
-    The minutes are for the ★ core, the whole lesson, and the lab. They include the cells' own
-    [running time](developing.md#timings); talk over the slow cell while it runs. The right answers to the guesses are in the
+    The minutes are for the ★ core, the whole lesson, and the lab without its stretch. Talk over a slow cell while it runs. The right answers to the guesses are in the
     stored notebooks.
   zh: |-
-    三个分钟数依次对应 ★ 核心内容、整课和实验，已包含单元格本身的[运行时间](developing.md#timings)；慢的单元格运行时可以接着讲。猜测题的正确答案在保存好的笔记本里。
+    三个分钟数依次对应 ★ 核心内容、整课和不含进阶题的实验。慢的单元格运行时可以接着讲。猜测题的正确答案在保存好的笔记本里。
 - en: |-
     The wrong guess to expect
   zh: |-
@@ -230,10 +258,6 @@ passages:
     When is a full fine-tune with a small optimizer better than LoRA?
   zh: |-
     什么时候用小优化器做全量微调比 LoRA 更好？
-- en: |-
-    "The price", "Paging"
-  zh: |-
-    “代价”“分页”
 - en: |-
     Several hundred percent more
   zh: |-
@@ -287,10 +311,6 @@ passages:
   zh: |-
     三项改动都用上之后，还有什么可以减？
 - en: |-
-    "Two common mistakes"
-  zh: |-
-    “两个常见错误”
-- en: |-
     33%: "three cards share the load"
   zh: |-
     33%：“三张卡分担”
@@ -299,9 +319,9 @@ passages:
   zh: |-
     同样的钱，买两张小卡还是一张大卡？
 - en: |-
-    "Explain". Start the minute-long cell early
+    "Explain". Start the two slow cells early
   zh: |-
-    “讲原理”。那个要跑一分钟的单元格请提前启动
+    “讲原理”。两个慢的单元格请提前启动
 - en: |-
     Near 100%, like their share of the FLOPs
   zh: |-
@@ -311,9 +331,9 @@ passages:
   zh: |-
     GPU-Util 显示 100%。你还有什么不知道？
 - en: |-
-    "Can compiling help?"
+    "Ten hours per epoch"
   zh: |-
-    “编译有用吗？”
+    “一个 epoch 十小时”
 - en: |-
     The step with the longest sample
   zh: |-
@@ -335,9 +355,9 @@ passages:
   zh: |-
     为什么重启任务就“修好”了？
 - en: |-
-    The last two pieces of advice
+    "Scale up"
   zh: |-
-    最后两条建议
+    “放大到真实规模”
 - en: |-
     That one fix is enough
   zh: |-
@@ -347,9 +367,9 @@ passages:
   zh: |-
     换成更大的卡，你会先撤销哪项改动？
 - en: |-
-    The five cases. Start the training early
+    "The doctor". Start the training early
   zh: |-
-    五个案例。请提前启动训练
+    “诊断工具”。请提前启动训练
 - en: |-
     About 70%: "a library cannot change much"
   zh: |-
@@ -370,10 +390,6 @@ passages:
     If it needs the memory of a 30B model, why choose it?
   zh: |-
     既然它需要 30B 模型的显存，为什么还选它？
-- en: |-
-    "Does the routing matter?"
-  zh: |-
-    “路由结果有影响吗？”
 - en: |-
     200% or more: two sequences and two models
   zh: |-

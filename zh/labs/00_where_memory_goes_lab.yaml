@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 实验 00 · 自己数一数
 - en: |-
-    *About 20 minutes, after [lesson 00](../notebooks/00_where_memory_goes.ipynb).*
+    *About 15 minutes, after [lesson 00](../notebooks/00_where_memory_goes.ipynb). The stretch takes 17 minutes more.*
   zh: |-
-    *约 20 分钟，请先学完[第 00 课](../notebooks/00_where_memory_goes.ipynb)。*
+    *约 15 分钟，在[第 00 课](../notebooks/00_where_memory_goes.ipynb)之后做。进阶题另需 17 分钟。*
 - en: |-
     Each exercise has a function with a gap in it. Fill the gap and run the cell: `check` tries your code on several
     inputs, and tells you what is wrong if something is. Try as often as you like. If you are stuck, open a hint.

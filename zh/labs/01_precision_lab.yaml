@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 实验 01 · 揪出悄悄混进来的 fp32
 - en: |-
-    *About 20 minutes, after [lesson 01](../notebooks/01_precision.ipynb).*
+    *About 19 minutes, after [lesson 01](../notebooks/01_precision.ipynb). The stretch takes 12 minutes more.*
   zh: |-
-    *约 20 分钟，请先学完[第 01 课](../notebooks/01_precision.ipynb)。*
+    *约 19 分钟，在[第 01 课](../notebooks/01_precision.ipynb)之后做。进阶题另需 12 分钟。*
 - en: |-
     A 16-bit run can use fp32 where it is not needed, or lack it where it is needed, and PyTorch gives no warning of
     either. You will choose the right dtype in three places: in the weights, in the activations and in the update.

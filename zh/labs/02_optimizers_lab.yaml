@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 实验 02 · 把优化器算到每个字节
 - en: |-
-    *About 20 minutes, after [lesson 02](../notebooks/02_optimizers.ipynb).*
+    *About 31 minutes, after [lesson 02](../notebooks/02_optimizers.ipynb). The stretch takes 13 minutes more.*
   zh: |-
-    *约 20 分钟，请先学完[第 02 课](../notebooks/02_optimizers.ipynb)。*
+    *约 31 分钟，在[第 02 课](../notebooks/02_optimizers.ipynb)之后做。进阶题另需 13 分钟。*
 - en: |-
     You will predict three optimizers' state exactly, write the one that keeps almost none, and then save the memory
     that no choice of optimizer can save: that of the gradients.

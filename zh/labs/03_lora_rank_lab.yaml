@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 实验 03 · 自己写 LoRA
 - en: |-
-    *About 20 minutes, after [lesson 03](../notebooks/03_lora_rank.ipynb).*
+    *About 20 minutes, after [lesson 03](../notebooks/03_lora_rank.ipynb). The stretch takes 12 minutes more.*
   zh: |-
-    *约 20 分钟，请先学完[第 03 课](../notebooks/03_lora_rank.ipynb)。*
+    *约 20 分钟，在[第 03 课](../notebooks/03_lora_rank.ipynb)之后做。进阶题另需 12 分钟。*
 - en: |-
     LoRA takes about ten lines of PyTorch. You will count its parameters, build its layer and
     then do its backward pass by hand, and each check compares your result with peft's.

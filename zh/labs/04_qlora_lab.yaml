@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 实验 04 · 每个权重四位
 - en: |-
-    *About 20 minutes, after [lesson 04](../notebooks/04_qlora.ipynb).*
+    *About 15 minutes, after [lesson 04](../notebooks/04_qlora.ipynb). The stretch takes 12 minutes more.*
   zh: |-
-    *约 20 分钟，请先学完[第 04 课](../notebooks/04_qlora.ipynb)。*
+    *约 15 分钟，在[第 04 课](../notebooks/04_qlora.ipynb)之后做。进阶题另需 12 分钟。*
 - en: |-
     The lesson's `rounded` showed the error, but saved nothing: its result was still fp32. You will build real 4-bit
     storage in three steps, in bitsandbytes' own format. You do not need that library for it.

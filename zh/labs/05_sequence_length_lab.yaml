@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 实验 05 · 由短序列预测长序列
 - en: |-
-    *About 20 minutes, after [lesson 05](../notebooks/05_sequence_length.ipynb).*
+    *About 17 minutes, after [lesson 05](../notebooks/05_sequence_length.ipynb). The stretch takes 7 minutes more.*
   zh: |-
-    *约 20 分钟，请先学完[第 05 课](../notebooks/05_sequence_length.ipynb)。*
+    *约 17 分钟，在[第 05 课](../notebooks/05_sequence_length.ipynb)之后做。进阶题另需 7 分钟。*
 - en: |-
     The lesson built its formula from the model's shape. For a model that you do not know, there is a quicker way:
     measure three short steps, and fit the terms to them. You will do that, turn it into a length limit, and then

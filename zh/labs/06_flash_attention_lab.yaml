@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 实验 06 · 分块计算注意力
 - en: |-
-    *About 20 minutes, after [lesson 06](../notebooks/06_flash_attention.ipynb).*
+    *About 32 minutes, after [lesson 06](../notebooks/06_flash_attention.ipynb). The stretch takes 27 minutes more.*
   zh: |-
-    *约 20 分钟，请先学完[第 06 课](../notebooks/06_flash_attention.ipynb)。*
+    *约 32 分钟，在[第 06 课](../notebooks/06_flash_attention.ipynb)之后做。进阶题另需 27 分钟。*
 - en: |-
     The lesson's `blockwise_attention` had the right idea and three faults. It built the whole square mask, it scored
     every query at once, and it had no backward pass of its own, so autograd would have saved every block. You will fix

@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 实验 07 · 显存更少，梯度不变
 - en: |-
-    *About 20 minutes, after [lesson 07](../notebooks/07_recompute.ipynb).*
+    *About 21 minutes, after [lesson 07](../notebooks/07_recompute.ipynb). The stretch takes 9 minutes more.*
   zh: |-
-    *约 20 分钟，请先学完[第 07 课](../notebooks/07_recompute.ipynb)。*
+    *约 21 分钟，在[第 07 课](../notebooks/07_recompute.ipynb)之后做。进阶题另需 9 分钟。*
 - en: |-
     Each of the lesson's three fixes should give the same gradients in less memory. It is easy to write a version that
     changes the gradients, or that saves no memory, so every check here tests both.

@@ -1,18 +1,18 @@
 format: 1
 passages:
 - en: |-
-    # Lab 08 · ZeRO on two processes
+    # Lab 08 · ZeRO and offload by hand
   zh: |-
-    # 实验 08 · 两个进程上的 ZeRO
+    # 实验 08 · 手写 ZeRO 与卸载
 - en: |-
-    *About 20 minutes, after [lesson 08](../notebooks/08_zero_and_offload.ipynb).*
+    *About 39 minutes, after [lesson 08](../notebooks/08_zero_and_offload.ipynb). The stretch takes 26 minutes more.*
   zh: |-
-    *约 20 分钟，请先学完[第 08 课](../notebooks/08_zero_and_offload.ipynb)。*
+    *约 39 分钟，在[第 08 课](../notebooks/08_zero_and_offload.ipynb)之后做。进阶题另需 26 分钟。*
 - en: |-
-    You will choose a DeepSpeed config for a budget, and then write DDP and ZeRO stage 1 in plain PyTorch. The last two
-    checks run your code in **two real processes** on the CPU, one for each rank. They take a few seconds to start.
+    You will choose a DeepSpeed config for a budget (exercise 1), and offload an optimizer yourself (exercise 4). If you
+    have more time, write DDP and ZeRO stage 1 too. Their checks run your code in **two real processes** on the CPU.
   zh: |-
-    你将按预算选出一份 DeepSpeed 配置，再用纯 PyTorch 写出 DDP 和 ZeRO 阶段 1。后两项检查会在 CPU 上用**两个真实的进程**运行你的代码，每个 rank 一个。它们启动要花几秒钟。
+    你将按预算选出一份 DeepSpeed 配置（第 1 题），并亲手卸载一个优化器（第 4 题）。如果还有时间，再写出 DDP 和 ZeRO 阶段 1。这两题的检查会在 CPU 上用**两个真实的进程**运行你的代码。
 - en: |-
     Fill each gap and run its cell: `check` tries your code, and tells you what is wrong if something is. Do the
     exercises in any order. If you are stuck, open a hint.
@@ -23,10 +23,10 @@ passages:
   zh: |-
     ## 1 · 热身：按预算选配置
 - en: |-
-    Each higher stage costs more communication, and offloading costs more still, so take the first of these six
-    that works:
+    Shard no more than you must. Stage 3 has to send half as much again as stages 1 and 2, and offload costs far more
+    time than that. So take the first of these six that works:
   zh: |-
-    阶段越高，通信越多，卸载（offload）则更多。所以在下面六种里，取第一个可行的：
+    分片够用就好。阶段 3 必须比阶段 1 和 2 多发送一半的数据，而卸载（offload）多花的时间远不止于此。所以在下面六种里，取第一个可行的：
 - en: |-
     > stage 1, stage 2, stage 3, stage 2 with the optimizer offloaded, stage 3 with the optimizer offloaded, stage 3
     > with the optimizer and the weights offloaded
@@ -71,9 +71,9 @@ passages:
   zh: |-
     最后一种选择是 `{"zero_optimization": {"stage": 3, "offload_optimizer": {"device": "cpu"}, "offload_param": {"device": "cpu"}}}`。其他几种省去相应的键即可。
 - en: |-
-    ## 2 · DDP, on two processes
+    ## 2 · Stretch: DDP, on two processes
   zh: |-
-    ## 2 · 两个进程上的 DDP
+    ## 2 · 进阶：两个进程上的 DDP
 - en: |-
     Both ranks run the same code, and communicate through `torch.distributed`. These calls are all that you need. The last
     three are **collectives**: each waits for the other rank to make the same call, with a tensor of the same size.
@@ -113,9 +113,9 @@ passages:
     它们只能在检查里使用，在这个 notebook 自己的进程里不行。rank 打印的内容都会显示在这里。
 - en: |-
     Each rank has run a backward pass on its own samples. Replace the gradient of each of `model`'s parameters by its mean
-    over the ranks. Frozen parameters have none. There is nothing to return.
+    over the ranks. Frozen or unused parameters have none. There is nothing to return.
   zh: |-
-    每个 rank 都已经在自己的样本上做完了反向传播（backward pass）。把 `model` 每个参数的梯度替换为它在各 rank 上的均值。冻结的参数没有梯度。不需要返回任何东西。
+    每个 rank 都已经在自己的样本上做完了反向传播（backward pass）。把 `model` 每个参数的梯度替换为它在各 rank 上的均值。冻结的或没用到的参数没有梯度。不需要返回任何东西。
 - en: |-
     <details><summary><b>Hint 1 of 2</b></summary>
   zh: |-
@@ -163,6 +163,42 @@ passages:
   zh: |-
     两半的长度可能不同，`all_gather` 不接受这种情况。请在两个 rank 上都执行广播，每一半由它的主人发出。之后把 `.grad` 设为 `None`：切片会让整个梯度一直留在显存（GPU memory）里。
 - en: |-
+    ## 4 · Offload by hand
+  zh: |-
+    ## 4 · 手写卸载
+- en: |-
+    `model` is on the device, in bf16, and some of its parameters may be frozen. Set it up for optimizer offload, and
+    return a function `step`. A training step is then `loss.backward()` followed by `step()`.
+  zh: |-
+    `model` 在设备上，是 bf16 的，其中一些参数可能被冻结。请为它做好优化器卸载，并返回一个函数 `step`。之后的一个训练步就是先 `loss.backward()`，再 `step()`。
+- en: |-
+    - The host keeps fp32 master weights, and a `torch.optim.AdamW(..., lr=lr)` that updates them.
+    - The device has room for only **half** of the gradients. So send each one to the host as soon as it is ready:
+      `p.register_post_accumulate_grad_hook(function)` calls `function(p)` at that moment.
+    - After `step()`, the model's weights are the new master weights, rounded to bf16.
+  zh: |-
+    - 主机保存 fp32 的主权重（master weights），以及一个更新它们的 `torch.optim.AdamW(..., lr=lr)`。
+    - 设备只放得下**一半**的梯度。所以每个梯度一算好就要送到主机：`p.register_post_accumulate_grad_hook(function)` 会在那一刻调用 `function(p)`。
+    - `step()` 之后，模型的权重等于新的主权重舍入到 bf16 的结果。
+- en: |-
+    This lab runs on a CPU, where `.cpu()` does nothing. So use `to_host(tensor)` and `to_device(tensor)`. Each returns a
+    copy, and tells the check on which side to count it.
+  zh: |-
+    本实验在 CPU 上运行，`.cpu()` 不起任何作用。所以请用 `to_host(tensor)` 和 `to_device(tensor)`。它们各返回一份副本，并告诉检查程序该记在哪一边。
+- en: |-
+    Make the master weights once, in a dict with the parameters as its keys: `to_host(p.float())` for each that trains.
+    Give those to AdamW. Its moments are made where the master weights are.
+  zh: |-
+    主权重只创建一次，放在以参数为键的字典里：对每个要训练的参数取 `to_host(p.float())`。把它们交给 AdamW。主权重在哪里，它的矩就建在哪里。
+- en: |-
+    The hook sets the master's `.grad` to an fp32 copy on the host. Then it frees the device's, with `p.grad = None`.
+  zh: |-
+    钩子把主权重的 `.grad` 设为主机上的一份 fp32 副本，然后用 `p.grad = None` 释放设备上的梯度。
+- en: |-
+    `step` calls the optimizer's `step`, and copies each master back with `p.data.copy_(...)`.
+  zh: |-
+    `step` 先调用优化器的 `step`，再用 `p.data.copy_(...)` 把每个主权重复制回去。
+- en: |-
     ## What you have done
   zh: |-
     ## 你的成果
@@ -180,3 +216,8 @@ passages:
     running.
   zh: |-
     这就是阶段 1。每个 rank 收到了完整的平均梯度，却只用了一半。阶段 2 用一种叫 `reduce_scatter` 的集合通信，只给每个 rank 发它自己的那一半，而且是趁反向传播还在进行时一段一段地发。
+- en: |-
+    That is what DeepSpeed's stage 2 does with `offload_optimizer`. On a GPU it also copies in the background, so that
+    the backward pass need not wait for PCIe.
+  zh: |-
+    DeepSpeed 的阶段 2 加上 `offload_optimizer` 做的就是这件事。在 GPU 上它还会在后台复制，这样反向传播就不必等 PCIe。

@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 实验 09 · 找出是什么拖慢了循环
 - en: |-
-    *About 20 minutes, after [lesson 09](../notebooks/09_speed.ipynb).*
+    *About 40 minutes, after [lesson 09](../notebooks/09_speed.ipynb). The stretch takes 10 minutes more.*
   zh: |-
-    *约 20 分钟，请先学完[第 09 课](../notebooks/09_speed.ipynb)。*
+    *约 40 分钟，在[第 09 课](../notebooks/09_speed.ipynb)之后做。进阶题另需 10 分钟。*
 - en: |-
     Timings differ from one machine to the next, so nothing here is timed. You
     will read a profile, and then make a loop faster in ways that can be counted.
@@ -109,8 +109,9 @@ passages:
 - en: |-
     Whenever you yield a batch, the next `ahead` batches must already be requested, or all that are left. Request no
     more than that, since ready batches take memory, and do not wait for a batch before you need it. `ahead` may be 0.
+    Let go of each future once you have used it.
   zh: |-
-    每次 yield 一个 batch 时，接下来的 `ahead` 个必须都已请求，不够的话就是剩下的全部。不要请求更多，因为准备好的 batch 要占内存；也不要在用到之前就去等某个 batch。`ahead` 可以是 0。
+    每次 yield 一个 batch 时，接下来的 `ahead` 个必须都已请求，不够的话就是剩下的全部。不要请求更多，因为准备好的 batch 要占内存；也不要在用到之前就去等某个 batch。`ahead` 可以是 0。每个 future 用完之后就不要再留着。
 - en: |-
     Keep the futures in a list, oldest first. Before the loop, request the first `ahead` batches, if there are that many.
   zh: |-

@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 实验 10 · 截断与打包
 - en: |-
-    *About 20 minutes, after [lesson 10](../notebooks/10_data_lengths.ipynb).*
+    *About 24 minutes, after [lesson 10](../notebooks/10_data_lengths.ipynb). The stretch takes 21 minutes more.*
   zh: |-
-    *约 20 分钟，请先学完[第 10 课](../notebooks/10_data_lengths.ipynb)。*
+    *约 24 分钟，在[第 10 课](../notebooks/10_data_lengths.ipynb)之后做。进阶题另需 21 分钟。*
 - en: |-
     You will choose a cutoff from the data, and then write a packer in two parts: which samples go together, and how to
     join them so that no sample can see or predict another. The checks use the lesson's real lengths.

@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 实验 11 · 诊断五条报错
 - en: |-
-    *About 20 minutes, after [lesson 11](../notebooks/11_the_error.ipynb).*
+    *About 42 minutes, after [lesson 11](../notebooks/11_the_error.ipynb). The stretch takes 19 minutes more.*
   zh: |-
-    *约 20 分钟，请先学完[第 11 课](../notebooks/11_the_error.ipynb)。*
+    *约 42 分钟，在[第 11 课](../notebooks/11_the_error.ipynb)之后做。进阶题另需 19 分钟。*
 - en: |-
     Five people send you their out-of-memory errors. You could read each yourself, but more will come, so you
     will write the code that reads them. The wording below is PyTorch's, without its closing advice; the numbers are made

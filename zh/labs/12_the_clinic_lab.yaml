@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 实验 12 · 既要放得下，又要学得会
 - en: |-
-    *About 20 minutes, after [lesson 12](../notebooks/12_the_clinic.ipynb).*
+    *About 22 minutes, after [lesson 12](../notebooks/12_the_clinic.ipynb). The stretch takes 14 minutes more.*
   zh: |-
-    *约 20 分钟，请先学完[第 12 课](../notebooks/12_the_clinic.ipynb)。*
+    *约 22 分钟，在[第 12 课](../notebooks/12_the_clinic.ipynb)之后做。进阶题另需 14 分钟。*
 - en: |-
     In the lesson, `Trainer` did the work. Here you write it yourself: two fixes, a way to grade answers, and then a
     whole training step that has to stay under a budget. Fill each gap and run the cell. If you are stuck, open a hint.

@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 实验 13 · 带卸载的梯度检查点
 - en: |-
-    *About 20 minutes, after [lesson 13](../notebooks/13_long_context.ipynb).*
+    *About 16 minutes, after [lesson 13](../notebooks/13_long_context.ipynb). The stretch takes 15 minutes more.*
   zh: |-
-    *约 20 分钟，请先学完[第 13 课](../notebooks/13_long_context.ipynb)。*
+    *约 16 分钟，在[第 13 课](../notebooks/13_long_context.ipynb)之后做。进阶题另需 15 分钟。*
 - en: |-
     A long context needs two kinds of memory: the GPU's and the host's. You will work out which one ends first, move the
     layer inputs from one to the other, and then divide a sequence between several GPUs.

@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 实验 14 · 一个专家层
 - en: |-
-    *About 20 minutes, after [lesson 14](../notebooks/14_mixtures_of_experts.ipynb).*
+    *About 21 minutes, after [lesson 14](../notebooks/14_mixtures_of_experts.ipynb). The stretch takes 3 minutes more.*
   zh: |-
-    *约 20 分钟，请先学完[第 14 课](../notebooks/14_mixtures_of_experts.ipynb)。*
+    *约 21 分钟，在[第 14 课](../notebooks/14_mixtures_of_experts.ipynb)之后做。进阶题另需 3 分钟。*
 - en: |-
     You will count a layer of experts, write one, and predict its memory. Each check compares your answer with the layer
     that transformers runs for Qwen3-30B-A3B, at a smaller size.

@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 实验 15 · 预算之内的对数概率与 DPO 损失
 - en: |-
-    *About 25 minutes, after [lesson 15](../notebooks/15_dpo_and_grpo.ipynb).*
+    *About 19 minutes, after [lesson 15](../notebooks/15_dpo_and_grpo.ipynb). The stretch takes 10 minutes more.*
   zh: |-
-    *约 25 分钟，请先学完[第 15 课](../notebooks/15_dpo_and_grpo.ipynb)。*
+    *约 19 分钟，在[第 15 课](../notebooks/15_dpo_and_grpo.ipynb)之后做。进阶题另需 10 分钟。*
 - en: |-
     The lesson's DPO loss made all the logits, and held both answers' activations at once. Here you write a version that
     does neither. First, a short calculation for GRPO.

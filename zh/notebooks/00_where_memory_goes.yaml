@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 00 · 显存都去哪儿了？
 - en: |-
-    *About 30 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 15.*
+    *About 31 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 18 minutes.*
   zh: |-
-    *约 30 分钟。时间紧？每个单元格照常运行，但只读标有 ★ 的小节，15 分钟就够。*
+    *约 31 分钟。时间不够？运行所有单元格，但只读标有 ★ 的小节：它们需要 18 分钟。*
 - en: |-
     The case: [**7B will not fit in 40 GB**](../docs/cases/7b-will-not-fit-in-40-gb.md). Someone fine-tunes a model with
     7 billion parameters on a 40 GB card, one sample at a time. The model's file is 14 GB, but at 2,048 tokens the run
@@ -15,14 +15,25 @@ passages:
   zh: |-
     案例：[**40 GB 放不下 7B**](../docs/cases/7b-will-not-fit-in-40-gb.md)。有人在一张 40 GB 的卡上微调 70 亿参数的模型，每次只喂一条样本。模型文件才 14 GB，可长度一到 2,048 个 token 就报显存不足（out of memory，OOM）。论坛里给了二十种办法，却没有一条回复说清另外 26 GB 被什么占了。
 - en: |-
-    We will find out by training a real model, small enough for a laptop, and counting every byte. We use PyTorch and
-    transformers. The two popular trainers, TRL and LLaMA-Factory, are built on those, so what we find holds for them
-    too. Run each cell with **Shift+Enter**. No GPU is needed; if you have one, the course uses it. Each lesson runs on
-    its own and has a lab, and there is a [glossary](../docs/glossary.md). The short way through, the **★ path**, is the
-    ★ sections of lessons 00, 01, 03, 05, 06, 07, 08 and 12. To look up one piece of forum advice, see
-    [the advice page](../docs/advice.md).
+    We will find out by training a small model, and counting every byte. Run each cell with **Shift+Enter**. You need no
+    GPU.
   zh: |-
-    为了弄明白，我们来训练一个真实的模型，它小到笔记本电脑也跑得动，然后把每个字节都数清楚。我们用 PyTorch 和 transformers。两个常用的训练框架 TRL 和 LLaMA-Factory 都建立在它们之上，所以结论同样适用。按 **Shift+Enter** 运行单元格。不需要 GPU；如果有，课程会用上它。每一课都能独立运行，都配有实验，另外还有一份[术语表](../docs/glossary.md)。想抄近路，可以走 **★ 路线**，也就是第 00、01、03、05、06、07、08 和 12 课中带 ★ 的小节。想查某一条论坛建议，请看[建议页](../docs/advice.md)。
+    为了弄明白，我们来训练一个小模型，把每个字节都数清楚。按 **Shift+Enter** 运行单元格。不需要 GPU。
+- en: |-
+    <details><summary>Note: how this course works</summary>
+  zh: |-
+    <details><summary>注：这门课怎么学</summary>
+- en: |-
+    We use PyTorch and transformers. The two popular trainers, TRL and LLaMA-Factory, are built on those, so what we find
+    holds for them too. Each lesson runs on its own and has a lab, and there is a [glossary](../docs/glossary.md). The
+    short way through, the **★ path**, is the ★ sections of lessons 00, 01, 03, 05, 06, 07, 08 and 12. You can skip
+    every folded "Note" and "Extra". To look up one piece of forum advice, see [the advice page](../docs/advice.md).
+  zh: |-
+    我们用 PyTorch 和 transformers。两个常用的训练框架 TRL 和 LLaMA-Factory 都建立在它们之上，所以结论同样适用。每一课都能独立运行，都配有实验，另外还有一份[术语表](../docs/glossary.md)。想抄近路，可以走 **★ 路线**，也就是第 00、01、03、05、06、07、08 和 12 课中带 ★ 的小节。折叠的“注”和“选读”都可以跳过。想查某一条论坛建议，请看[建议页](../docs/advice.md)。
+- en: |-
+    <details><summary>Note: coming back later, and Colab</summary>
+  zh: |-
+    <details><summary>注：下次回来时，以及 Colab</summary>
 - en: |-
     **When you come back.** Python forgets its variables when JupyterLab stops, and the sliders stop working. Click the
     cell where you left off, and choose **Run ▸ Run All Above Selected Cell**. Your own copy of the course keeps your
@@ -44,26 +55,22 @@ passages:
   zh: |-
     模型就是一长串数字，称为**参数**（parameters）或**权重**（weights）。它们存放在叫作**张量**（tensor）的数组里，这里用的是 **fp32**：每个数 32 位，也就是 4 字节。先加载我们的模型，数数它有多少字节。
 - en: |-
-    Those are two names for one amount. MB and GB count in thousands; **MiB** and **GiB** count in 1,024s, so a GiB is
-    7% more than a GB. PyTorch's error messages use GiB, and so does this course.
+    MB and GB count in thousands. **MiB** and **GiB** count in 1,024s, and PyTorch's error messages use those.
   zh: |-
-    这是同一个量的两种说法。MB 和 GB 按一千进位，**MiB** 和 **GiB** 按 1,024 进位，所以一个 GiB 比一个 GB 多 7%。PyTorch 的报错用 GiB，本课程也一样。
+    MB 和 GB 按一千进位。**MiB** 和 **GiB** 按 1,024 进位，PyTorch 的报错用的就是它们。
 - en: |-
     Now we train this model on one **sample** (one example from a data set). The model reads it as a **sequence** of 256
-    **tokens**, which are pieces of words. That is about a page of text. Move the slider to your guess before you go on.
-    A wrong guess teaches you more than no guess.
+    **tokens**, which are pieces of words. That is about a page of text. Guess before you go on.
   zh: |-
-    现在用一条**样本**（sample，数据集里的一条数据）来训练这个模型。在模型看来，它是由 256 个 **token**（词的片段）组成的**序列**（sequence），大约相当于一页文字。往下读之前，先把滑块拖到你猜的位置。猜错也比不猜收获大。
+    现在用一条**样本**（sample，数据集里的一条数据）来训练这个模型。在模型看来，它是由 256 个 **token**（词的片段）组成的**序列**（sequence），大约相当于一页文字。往下读之前，先猜一猜。
 - en: |-
     ## ★ Measure
   zh: |-
     ## ★ 测一测
 - en: |-
-    A training **step** has three phases. We will run them one at a time, in plain PyTorch that you can copy into your
-    own script. Each cell loads the model again, inside a function. So you can run any cell twice, and its memory is
-    free when it ends.
+    A training **step** has three phases. We will run them one at a time, in plain PyTorch.
   zh: |-
-    一个**训练步**（step）分三个阶段。我们用普通的 PyTorch 代码逐个运行，这些代码可以直接抄进你自己的脚本。每个单元格都在函数里重新加载模型，所以任何单元格都可以重复运行，跑完显存（GPU memory）就会释放。
+    一个**训练步**（step）分三个阶段。我们用普通的 PyTorch 代码逐个运行。
 - en: |-
     **1. The forward pass** runs the tokens through the model's **layers**, 30 equal stages one after the other, and
     ends in the **loss**, one number that says how badly the model predicted each next token. On the way, PyTorch saves
@@ -99,17 +106,15 @@ passages:
   zh: |-
     课程为此准备了测量工具。`Setup` 描述一个训练步；`measure` 真正运行它，并记下每个张量的创建和释放；`sweep` 则一次测多个。
 - en: |-
+    <details><summary>Note: what is <code>count_workspace</code>?</summary>
+  zh: |-
+    <details><summary>注：<code>count_workspace</code> 是什么？</summary>
+- en: |-
     On a GPU, PyTorch also keeps a **workspace** of 16 to 64 MiB for its matrix products, whatever the model. That is
     nothing beside a 7B model, but it would distort our small experiments. So they leave it out, with
     `count_workspace=False`.
   zh: |-
     在 GPU 上，PyTorch 还会为矩阵乘法保留 16 到 64 MiB 的**工作区**（workspace），与模型无关。对 7B 模型来说这微不足道，但它会让我们的小实验失真。所以这些实验用 `count_workspace=False` 把它排除在外。
-- en: |-
-    Read it from left to right. This is a step after the first, so the optimizer's state is there from the start.
-    Weights and optimizer state do not change. Activations grow through the forward pass and are freed in the backward
-    pass, while the gradients grow.
-  zh: |-
-    从左往右看。这不是第一步，所以优化器状态从一开始就在。权重和优化器状态保持不变。激活值在前向传播中不断增加，在反向传播中逐渐释放，同时梯度不断增加。
 - en: |-
     The pink spike between the two passes is the **logits**. The model's last matrix, its **head**, gives every token a
     number for each entry in the **vocabulary**, the list of all 49,152 tokens that could come next. The loss holds
@@ -117,23 +122,18 @@ passages:
   zh: |-
     前向和反向之间的粉色尖峰是 **logits**。模型的最后一个矩阵叫**输出头**（head），它针对每个 token，给**词表**（vocabulary）里的每一项打一个分；词表就是所有可能出现在下一个位置的 token，共 49,152 个。计算损失时，这么大的张量会同时存在三个。
 - en: |-
-    (There is a second spike, at the end of the backward pass. This model has **tied weights**: one matrix is both its
-    head and its **embedding**, the table that turns tokens into vectors. So two gradients and their sum exist for a
-    moment.)
+    <details><summary>Note: the second spike</summary>
   zh: |-
-    （反向传播结束时还有第二个尖峰。这个模型用了**权重共享**（tied weights）：同一个矩阵既是输出头，又是**嵌入层**（embedding），也就是把 token 变成向量的那张表。因此有一瞬间，两份梯度和它们的和同时存在。）
+    <details><summary>注：第二个尖峰</summary>
 - en: |-
-    Each component has the same colour in every figure of the course.
+    This model has **tied weights**: one matrix is both its head and its **embedding**, the table that turns tokens into
+    vectors. So at the end of the backward pass, two gradients and their sum exist for a moment.
   zh: |-
-    在本课程的所有图里，同一个组成部分总是同一种颜色。
+    这个模型用了**权重绑定**（tied weights）：同一个矩阵既是输出头，也是**嵌入层**（embedding），即把 token 变成向量的那张表。所以在反向传播的最后，两份梯度和它们的和会短暂地同时存在。
 - en: |-
     ### ★ Two ways to take less
   zh: |-
     ### ★ 两种省显存的办法
-- en: |-
-    You will meet both in almost every fine-tuning script.
-  zh: |-
-    几乎每个微调脚本里都能见到这两招。
 - en: |-
     - **LoRA** leaves the model's weights **frozen**, untrained, and trains small added matrices, the **adapters**. A
       frozen weight needs no gradient and no optimizer state.
@@ -158,44 +158,36 @@ passages:
     **batch size**（批大小）是一起通过模型的序列条数。我们在 LoRA 下改变它，每条序列 64 个 token，并试着预测结果。
 - en: |-
     Some memory is **fixed**: the weights, the adapters and their two moments. (Gradients do not count here. As the
-    middle picture shows, a LoRA step peaks before any exist.) The rest is paid **per token**. A layer has two halves:
-    **attention**, where the tokens look at each other, and a wider block called the **MLP**. The number of values per
-    token between the layers is the **hidden size**.
+    middle picture shows, a LoRA step peaks before any exist.) The rest is paid **per token**.
   zh: |-
-    有一部分显存是**固定**的：权重、适配器以及适配器的两个矩。（梯度不算在内。从中间那张图可以看到，LoRA 的峰值出现在梯度产生之前。）其余的则**按 token** 计费。每一层分两半：一半是**注意力**（attention），token 在这里互相查看；另一半更宽，叫 **MLP**。层与层之间，每个 token 用多少个数来表示，称为**隐藏维度**（hidden size）。
+    有一部分显存是**固定**的：权重、适配器以及适配器的两个矩。（梯度不算在内。从中间那张图可以看到，LoRA 的峰值出现在梯度产生之前。）其余的则**按 token** 计费。
 - en: |-
-    The course's formulas keep such a list, with transformers' own names: `q_proj` is the matrix that makes the queries,
-    and so on. Each tensor has a row for every token. Let's print the list, and count.
+    Between the layers, each token is a list of numbers, whose length is the **hidden size**. A layer has two halves, and
+    each starts with a **norm**, which rescales those numbers. In **attention** the tokens look at each other: a token's
+    **query** says what it looks for, its **key** what it offers, and its **value** what it hands over. The wider second
+    half is the **MLP**. A "projection" is a product with one matrix.
   zh: |-
-    课程的公式里就有这样一份清单，用的是 transformers 自己的命名：`q_proj` 是生成 query 的矩阵，依此类推。每个张量里，每个 token 占一行。把清单打印出来数一数。
+    在层与层之间，每个 token 是一串数，其长度称为**隐藏维度**（hidden size）。每一层分两半，每一半都以一个**归一化层**（norm）开头，它把这些数重新缩放。在**注意力**（attention）里，token 互相查看：一个 token 的 **query** 表示它在找什么，**key** 表示它能提供什么，**value** 是它交出去的内容。更宽的后一半是 **MLP**。图中的“projection”（投影）指与一个矩阵相乘。
 - en: |-
-    A CPU saves 6 tensors of the hidden size, as in the diagram. A GPU saves 8, because in fp32 it needs the keys and the
-    values at that size too (lesson 06 says why).
+    Those two kinds are nearly all of it, so our formula leaves out the rest. Every value takes 4 bytes. A CPU saves 6
+    tensors of the hidden size, as in the diagram. A GPU saves 8, because in fp32 it needs the keys and the values at that
+    size too (lesson 06 says why).
   zh: |-
-    CPU 保存 6 个隐藏维度大小的张量，如图所示。GPU 保存 8 个，因为在 fp32 下，它要求键和值也有这么大（原因见第 06 课）。
-- en: |-
-    Those two kinds are nearly all of it, so our formula leaves out the rest. Every value takes 4 bytes.
-  zh: |-
-    这两类几乎就是全部，所以我们的公式略去其余的。每个数占 4 字节。
+    这两类几乎就是全部，所以我们的公式略去其余部分。每个数占 4 字节。CPU 保存 6 个隐藏维度大小的张量，如图所示。GPU 保存 8 个，因为在 fp32 下，它要求 key 和 value 也有这么大（原因见第 06 课）。
 - en: |-
     Three lines of arithmetic come within a few percent of the measurements. Notice that the line does not start at
     zero: halving the batch does not halve the memory, and a batch cannot be smaller than 1.
   zh: |-
     三行算术，与实测只差百分之几。注意这条线并不从零开始：batch 减半，显存不会减半，而且 batch 最小只能是 1。
 - en: |-
-    ## ★ Scale up
+    `estimate` is that formula with all its small terms, for a model of any size. Before we trust it, let's compare it
+    with the three steps that we measured.
   zh: |-
-    ## ★ 放大到真实规模
+    `estimate` 就是这个公式加上所有零碎的小项，适用于任意大小的模型。先别急着信它，拿刚才实测的三个训练步来对一对。
 - en: |-
-    A peak is a fixed cost (the weights and the optimizer's state) plus a cost for every token, and both follow from the
-    model's shape. `estimate` works them out, small terms and all, for a model of any size. Before we trust it, let's
-    compare it with the three steps that we measured.
+    ### A scale model
   zh: |-
-    峰值等于固定开销（权重和优化器状态）加上每个 token 的开销，两者都能从模型的结构推出来。`estimate` 可以为任意大小的模型算出它们，连零碎的小项也包括在内。先别急着信它，拿刚才实测的三个训练步来对一对。
-- en: |-
-    ### ★ A scale model
-  zh: |-
-    ### ★ 缩比模型
+    ### 缩比模型
 - en: |-
     An engineer tests a small model of a ship before building the ship. That works only if the proportions are the same.
     Our model has a very large vocabulary for its size, so we change two things. `layers=4` keeps the first four layers,
@@ -209,31 +201,29 @@ passages:
   zh: |-
     可见，同一个改动在缩比模型（scale model）上和在全尺寸模型上效果差不多。后面的课大多在它上面测量。它写不出像样的文字，所以讲损失或 logits 的课仍然保留完整的词表。
 - en: |-
-    ### ★ The case
+    ## ★ Scale up
   zh: |-
-    ### ★ 回到案例
+    ## ★ 放大到真实规模
 - en: |-
-    Now Llama-2-7B on an A100 with 40 GB. Large models usually load in **bf16**, at 2 bytes per number (lesson 01 says
-    what that costs). Unless told otherwise, a `Setup` is LoRA with adapters on every matrix, in fp32, on one sequence
-    of 512 tokens.
+    `estimate` works a step out from the model's shape, so it needs no GPU. Here is the case: Llama-2-7B on an A100 with
+    40 GB. Under LoRA we load it in **bf16**, at 2 bytes per number (lesson 01 says what that costs).
   zh: |-
-    现在看 40 GB 的 A100 上的 Llama-2-7B。大模型通常以 **bf16** 加载，每个数 2 字节（代价是什么，第 01 课会讲）。如果不另行指定，`Setup` 默认是 LoRA，每个矩阵都加适配器，使用 fp32，输入一条 512 个 token 的序列。
+    `estimate` 根据模型的结构算出一个训练步，所以不需要 GPU。下面是案例：40 GB 的 A100 上的 Llama-2-7B。用 LoRA 时我们以 **bf16** 加载，每个数 2 字节（代价是什么，第 01 课会讲）。
 - en: |-
-    On a GPU there is also **overhead**, hatched in the figure: the memory of CUDA, NVIDIA's software, and gaps between
-    tensors that PyTorch cannot reuse. It varies from run to run, so a prediction close to the limit is called
-    **tight**.
+    A GPU also needs **overhead**: the memory of CUDA, NVIDIA's software, and gaps between tensors. It varies, so a
+    prediction close to the limit is called **tight**. Later figures often show only the peak, as a bar with the overhead
+    hatched.
   zh: |-
-    GPU 上还有**额外开销**（overhead），图中用斜线表示：一是 NVIDIA 的软件 CUDA 自己占的显存，二是张量之间 PyTorch 无法再利用的空隙。它每次运行都不一样，所以预测值接近上限时，我们称之为**临界**（tight）。
+    GPU 上还有**额外开销**（overhead）：NVIDIA 的软件 CUDA 所占的显存，以及张量之间的空隙。它每次都不太一样，所以接近上限的预测称为**临界**（tight）。后面的图常常只画峰值，画成一根柱子，额外开销用斜线表示。
 - en: |-
-    A bar shows only the moment of the peak, and by then full fine-tuning has freed its activations. Above each bar, the
-    first number counts the tensors, and the second adds the overhead.
+    ### Your turn
   zh: |-
-    柱子只反映峰值那一刻，而全量微调（full fine-tuning）到那时已经把激活值释放了。每根柱子上方，第一个数只算张量，第二个数加上了额外开销。
+    ### 轮到你了
 - en: |-
-    Your turn. Start from the last preset, and raise the batch size (the sequences that go through together) until the
-    run is tight. Which component grew most? Back at batch 1, which cards take Qwen2.5-32B?
+    Start from the last preset, and raise the batch size until the run is tight. Which component grew most? Back at batch
+    1, which cards take Qwen2.5-32B?
   zh: |-
-    轮到你了。从最后一个预设开始，调大 batch size（一起通过模型的序列条数），直到变成临界。哪个部分涨得最多？把 batch 调回 1，哪些卡放得下 Qwen2.5-32B？
+    从最后一个预设开始，调大 batch size，直到变成临界。哪个部分涨得最多？把 batch 调回 1，哪些卡放得下 Qwen2.5-32B？
 - en: |-
     <details><summary><b>Answer</b></summary>
   zh: |-
@@ -249,10 +239,10 @@ passages:
   zh: |-
     ## ★ 检验论坛建议
 - en: |-
-    The post had one more detail: its author said that checkpointing was *on*. By the last bar, that run should have
+    The post had one more detail: its author said that checkpointing was *on*. By the last panel, that run should have
     fitted easily. So some setting was not what they believed. Lessons 01 and 05 find it.
   zh: |-
-    原帖还有一个细节：作者说梯度检查点是*开着*的。照最后一根柱子看，那次训练本该轻松放下。可见有某项设置并不是作者以为的那样。第 01 课和第 05 课会把它找出来。
+    原帖还有一个细节：作者说梯度检查点是*开着*的。照最后一张小图看，那次训练本该轻松放下。可见有某项设置并不是作者以为的那样。第 01 课和第 05 课会把它找出来。
 - en: |-
     ## In your own run
   zh: |-
@@ -307,6 +297,10 @@ passages:
   zh: |-
     `measure` 报告的就是这个数。GPU 自带的监控工具 `nvidia-smi` 显示的数更大，因为它包含额外开销。
 - en: |-
+    <details><summary>Note: kernels from the Hub</summary>
+  zh: |-
+    <details><summary>注：来自 Hub 的 kernel</summary>
+- en: |-
     On a GPU, transformers 5.27 replaces some of PyTorch's operations with its own, which it downloads from the Hugging
     Face Hub. They save other tensors, and without a network the model fails to load. The lessons switch them off in
     `quiet_libraries()`. To do the same, pass `use_kernels=False` to `from_pretrained`.
@@ -325,6 +319,15 @@ passages:
     1. 用 AdamW 做 fp32 全量微调，还没喂数据就要**每个参数 16 字节**：权重 4 字节，梯度 4 字节，两个矩 8 字节。
     2. 激活值和 logits **按 token** 计费，一步的 token 数是 batch size × 长度。
     3. 训练总是死在**峰值**上。先找出峰值时最大的部分，再选办法。
+- en: |-
+    ## Extra: every tensor that a layer saves
+  zh: |-
+    ## 选读：一层保存的每一个张量
+- en: |-
+    The course's formulas keep the diagram's list, with transformers' own names: `q_proj` is the matrix that makes the queries,
+    and `silu` is the MLP's activation function. Each tensor has a row for every token. Let's print the list, and count.
+  zh: |-
+    课程的公式里就有示意图中的这份清单，用的是 transformers 自己的命名：`q_proj` 是生成 query 的矩阵，`silu` 是 MLP 的激活函数。每个张量里，每个 token 占一行。把清单打印出来数一数。
 - en: |-
     ## Test yourself
   zh: |-

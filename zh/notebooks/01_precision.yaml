@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 01 · 降低精度能换来什么？
 - en: |-
-    *About 30 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 15.*
+    *About 26 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 15 minutes.*
   zh: |-
-    *约 30 分钟。时间紧？每个单元格照常运行，但只读标有 ★ 的小节，15 分钟就够。*
+    *约 26 分钟。时间不够？运行所有单元格，但只读标有 ★ 的小节：它们需要 15 分钟。*
 - en: |-
     The case: [**7B will not fit in 40 GB**](../docs/cases/7b-will-not-fit-in-40-gb.md). The run uses LoRA and
     checkpointing, and has "mixed precision" switched on. So its author expects 2 bytes per weight, and 14 GB for the
@@ -55,6 +55,11 @@ passages:
   zh: |-
     只开混合精度，显存（GPU memory）反而*更多*。灰色部分就是 autocast 给权重做的副本。
 - en: |-
+    In the third bar the activations hardly shrink. That is because peft, the library that adds LoRA, keeps adapters in
+    fp32. Each adapter saves an fp32 copy of its input, unless autocast is on. So use both settings, as in the last bar.
+  zh: |-
+    第三根柱子里，激活值几乎没变小。这是因为提供 LoRA 的 peft 库把适配器（adapter）保持在 fp32。除非开着 autocast，每个适配器都会保存一份 fp32 的输入副本。所以两项设置都要用，就像最后一根柱子那样。
+- en: |-
     The logits, in pink, are the same in all four bars. transformers computes the loss in fp32 whatever you choose.
     Lesson 07 has the fix for those.
   zh: |-
@@ -65,11 +70,10 @@ passages:
     ## 讲原理
 - en: |-
     Here is lesson 00's formula with a width, in bytes, for each kind of tensor. Two kinds stay at 4 bytes even in a
-    16-bit model. A layer's two **norms**, which rescale its numbers, work in fp32 for accuracy. And peft, the library
-    that adds LoRA, keeps adapters in fp32, so each adapter saves an fp32 copy of its input unless autocast overrules
-    it.
+    16-bit model. A layer's two **norms**, which rescale its numbers, work in fp32 for accuracy. The other kind is the
+    adapters' inputs.
   zh: |-
-    下面还是第 00 课的公式，只是给每类张量标上了字节宽度。即使在 16 位模型里，也有两类张量仍占 4 字节。一是每层的两个**归一化层**（norm），它们负责重新缩放数值，为保证精度用 fp32 计算。二是适配器（adapter）：提供 LoRA 的 peft 库把适配器保持在 fp32，所以除非 autocast 接管，每个适配器都会保存一份 fp32 的输入副本。
+    下面还是第 00 课的公式，只是给每类张量标上了字节宽度。即使在 16 位模型里，也有两类张量仍占 4 字节。一是每层的两个**归一化层**（norm），它们负责重新缩放数值，为保证精度用 fp32 计算。二是适配器的输入。
 - en: |-
     A layer keeps, for each token
   zh: |-
@@ -172,9 +176,9 @@ passages:
 - en: |-
     In bf16 nearly all of that update is rounded away, and nothing warns you. So the rule is: **frozen weights can be
     16-bit; weights that train need an fp32 copy.** That is the reason for peft's fp32 adapters, and the reason that
-    mixed precision leaves the weights alone.
+    mixed precision leaves the weights alone. (DeepSpeed has another scheme, which lesson 08 shows.)
   zh: |-
-    在 bf16 下，这次更新几乎全被舍入掉了，而且没有任何警告。所以规则是：**冻结的权重可以用 16 位；要训练的权重需要一份 fp32**。peft 的适配器用 fp32，混合精度不去动权重，都是这个道理。
+    在 bf16 下，这次更新几乎全被舍入掉了，而且没有任何警告。所以规则是：**冻结的权重可以用 16 位；要训练的权重需要一份 fp32**。peft 的适配器用 fp32，混合精度不去动权重，都是这个道理。（DeepSpeed 用的是另一种方案，见第 08 课。）
 - en: |-
     ## ★ Scale up
   zh: |-
@@ -283,6 +287,10 @@ passages:
     1. 这里有**两项设置**。加载时的 dtype 决定权重的大小。autocast 决定运算的类型，能减少激活值，也可能多出一份权重副本。
     2. **冻结的权重以 16 位加载**，要训练的保持 fp32。显卡支持就用 bf16，否则用 fp16。
     3. logits 和一部分激活值始终是 fp32，所以不管选哪种精度，都不可能让所有东西减半。
+- en: |-
+    ## Extra: more advice
+  zh: |-
+    ## 选读：更多建议
 - en: |-
     ## Test yourself
   zh: |-

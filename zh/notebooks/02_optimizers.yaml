@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 02 · 优化器要占多少显存？
 - en: |-
-    *About 30 minutes.*
+    *About 24 minutes.*
   zh: |-
-    *约 30 分钟。*
+    *约 24 分钟。*
 - en: |-
     The case: [**32B on one card**](../docs/cases/32b-on-one-card.md). Someone wants to fine-tune a 32B Qwen model on
     one 80 GB card. They are told that full fine-tuning takes 256 GB, so they use LoRA, and that nearly fills the card
@@ -90,25 +90,25 @@ passages:
   zh: |-
     ### 代价：这些状态有什么用
 - en: |-
-    If SGD is free, why does everyone pay for Adam? Let's take one gradient on real text, and see how far each optimizer
-    would move each of the model's matrices, at the same learning rate.
+    If SGD is free, why does everyone pay for Adam? Let's give each optimizer the gradients of ten real texts, one after
+    the other. Then we compare how far it has moved each matrix of three layers, at the same learning rate.
   zh: |-
-    既然 SGD 不占显存，为什么大家都愿意为 Adam 买单？我们在真实文本上求一次梯度，看看学习率（learning rate）相同时，每种优化器会把模型的各个矩阵移动多远。
+    既然 SGD 不占显存，为什么大家都愿意为 Adam 买单？我们把十段真实文本的梯度依次交给每种优化器，然后比较：学习率（learning rate）相同时，它把三层里的各个矩阵移动了多远。
 - en: |-
     Gradients differ a lot from one matrix to the next, so no single learning rate suits SGD: it is too small for some
     matrices or too large for others. Adam divides each gradient by its own usual size, which is what the second moment
-    remembers, and so every weight moves about equally far.
+    remembers, and so every matrix moves about equally far.
   zh: |-
-    不同矩阵的梯度相差很大，所以没有哪个学习率适合 SGD：不是对某些矩阵太小，就是对另一些太大。Adam 把每个梯度除以它自己平常的大小，二阶矩记的正是这个，于是每个权重移动的幅度都差不多。
+    不同矩阵的梯度相差很大，所以没有哪个学习率适合 SGD：不是对某些矩阵太小，就是对另一些太大。Adam 把每个梯度除以它自己平常的大小，二阶矩记的正是这个，于是每个矩阵移动的幅度都差不多。
 - en: |-
     8-bit AdamW keeps that moment, rounded. Adafactor keeps a summary of it. SGD does not keep it. How much each costs
-    in final quality depends on the task, and one step cannot tell us.
+    in final quality depends on the task, and ten steps cannot tell us.
   zh: |-
-    8 位 AdamW 保留了这个矩，只是做了舍入；Adafactor 保留它的摘要；SGD 完全不保留。它们各自对最终效果有多大影响，取决于任务，只跑一步是看不出来的。
+    8 位 AdamW 保留了这个矩，只是做了舍入；Adafactor 保留它的摘要；SGD 完全不保留。它们各自对最终效果有多大影响，取决于任务，只跑十步是看不出来的。
 - en: |-
-    ### Paging
+    <details><summary>Note: paged optimizers</summary>
   zh: |-
-    ### 分页
+    <details><summary>注：分页优化器</summary>
 - en: |-
     You will also see `paged_adamw_8bit`. Its state is the same size, but lies in memory that the GPU's driver may move
     out to the computer's own RAM when the card is full, and fetch back for the update. That can get a run through a

@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 03 · LoRA 的秩重要吗？
 - en: |-
-    *About 30 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 15.*
+    *About 24 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 17 minutes.*
   zh: |-
-    *约 30 分钟。时间紧？每个单元格照常运行，但只读标有 ★ 的小节，15 分钟就够。*
+    *约 24 分钟。时间不够？运行所有单元格，但只读标有 ★ 的小节：它们需要 17 分钟。*
 - en: |-
     The case: [**32B on one card**](../docs/cases/32b-on-one-card.md). Someone fine-tunes a 32B Qwen model on one 80 GB
     card, with LoRA at a small rank on only two matrices per layer. They still see 60 to 70 GB in use. The replies tell
@@ -49,11 +49,6 @@ passages:
   zh: |-
     现在跑完整的训练步，输入是一条 256 个 token 的序列。作为对比，再加上全量微调（full fine-tuning）和 **freeze** 微调（部分参数微调），后者只完整训练最后两层，其余都不训练。
 - en: |-
-    A bar shows only the moment of the peak. For full fine-tuning that is lesson 00's spike at the end of the backward
-    pass, when the activations are gone; for the others it is the loss.
-  zh: |-
-    柱子只反映峰值（peak）那一刻。对全量微调来说，那是第 00 课见过的反向传播（backward pass）末尾的尖峰，激活值（activations）已经没有了；对其他几种来说，峰值出现在计算损失时。
-- en: |-
     The adapters and their optimizer state did grow eight times, but from almost nothing. The activations hardly
     changed. To reach the adapter in the first layer, the backward pass has to travel through every layer above it,
     frozen or not, and each must keep its activations for that, whatever the rank.
@@ -91,9 +86,13 @@ passages:
   zh: |-
     为了计算 $A$ 的梯度，适配器必须保留它的输入 $x$，而输入和这一层一样宽，与秩无关。所以*目标模块的个数*应该有影响。**dropout** 也应该有影响，它会随机把少数输入置零：这样每个适配器都要保留一份自己改过的 $x$，外加一个记录哪些位置被置零的掩码（mask）。另外，如果**只在最后几层**加适配器，反向传播就可以提前结束。
 - en: |-
-    (Dropout's mask takes 4 bytes per number on a CPU and 1 on a GPU, so a GPU pays about half as much for dropout.)
+    <details><summary>Note: dropout on a GPU</summary>
   zh: |-
-    （dropout 的掩码在 CPU 上每个数占 4 字节，在 GPU 上只占 1 字节，所以 GPU 上 dropout 的开销大约只有一半。）
+    <details><summary>注：GPU 上的 dropout</summary>
+- en: |-
+    Dropout's mask takes 4 bytes per number on a CPU and 1 on a GPU, so a GPU pays about half as much for dropout.
+  zh: |-
+    dropout 的掩码在 CPU 上每个数占 4 字节，在 GPU 上只占 1 字节，所以 GPU 上 dropout 的开销大约只有一半。
 - en: |-
     ## ★ Scale up
   zh: |-
@@ -182,6 +181,10 @@ passages:
     1. LoRA 省掉的是梯度和优化器状态。**冻结的权重和激活值都还在**。
     2. 适配器的每个参数占 12 到 16 字节，秩为 8 或 16 时参数太少，无关紧要。alpha 不占显存。
     3. 低秩训练放不下时，该查的是权重的 dtype、长度和梯度检查点，而不是秩。
+- en: |-
+    ## Extra: more advice
+  zh: |-
+    ## 选读：更多建议
 - en: |-
     ## Test yourself
   zh: |-

@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 04 · QLoRA 省了什么？
 - en: |-
-    *About 30 minutes.*
+    *About 31 minutes.*
   zh: |-
-    *约 30 分钟。*
+    *约 31 分钟。*
 - en: |-
     Two cases meet here. In [**32B on one card**](../docs/cases/32b-on-one-card.md), the frozen weights alone fill three
     quarters of an 80 GB card, although the script is called `train_qlora.sh`. In
@@ -42,27 +42,33 @@ passages:
 - en: |-
     In our runs, QLoRA uses NF4 with double quantization. We measure LoRA steps on
     [lesson 00](00_where_memory_goes.ipynb)'s **scale model**, here with eight layers. Its 64 tokens stand for about 512
-    in a 7B model. The last bar adds peft's `prepare_model_for_kbit_training`, a line that most QLoRA scripts contain.
+    in a 7B model. The last bar adds a line that most QLoRA scripts contain, peft's
+    `prepare_model_for_kbit_training`. "k-bit" means 4 or 8 bits. The line turns all that is not quantized into fp32.
   zh: |-
-    在我们的测量里，QLoRA 用的是 NF4 加双重量化。我们在[第 00 课](00_where_memory_goes.ipynb)的**缩比模型**（scale model）上测 LoRA 训练步，这里取八层。它的 64 个 token 相当于 7B 模型的 512 个左右。最后一根柱子加上了 peft 的 `prepare_model_for_kbit_training`，大多数 QLoRA 脚本里都有这一行。
+    在我们的测量里，QLoRA 用的是 NF4 加双重量化。我们在[第 00 课](00_where_memory_goes.ipynb)的**缩比模型**（scale model）上测 LoRA 训练步，这里取八层。它的 64 个 token 相当于 7B 模型的 512 个左右。最后一根柱子加上了大多数 QLoRA 脚本里都有的一行：peft 的 `prepare_model_for_kbit_training`。“k-bit”指 4 位或 8 位。这一行把所有没量化的部分转成 fp32。
 - en: |-
     Four bits are a quarter of sixteen, but the peak is more than a quarter. The embedding and the head are never
     quantized. And each matrix is unpacked to 16 bits for the moment of its product, which is the grey component. The
-    preparing line adds some memory back: it turns everything that is not quantized into fp32, for accuracy.
+    preparing line adds some memory back.
   zh: |-
-    四位是十六位的四分之一，峰值却不止四分之一。嵌入层（embedding）和输出头（head）从不量化。而且每个矩阵在做乘法的那一刻都要还原成 16 位，这就是灰色部分。那行预处理代码又把一些显存加了回来：为保证精度，它把所有没量化的东西都转成 fp32。
+    四位是十六位的四分之一，峰值却不止四分之一。嵌入层（embedding）和输出头（head）从不量化。而且每个矩阵在做乘法的那一刻都要还原成 16 位，这就是灰色部分。那行预处理代码又把一些显存加了回来。
 - en: |-
     ### What QLoRA does not change
   zh: |-
     ### QLoRA 改变不了什么
 - en: |-
-    Only the weights became smaller. So let's make the rest large: a sequence eight times as long, and no checkpointing.
+    Only the weights became smaller. So let's make the rest large: a sequence four times as long, and no checkpointing.
   zh: |-
-    变小的只有权重。那我们就把其余部分做大：序列加长到八倍，并且关掉梯度检查点。
+    变小的只有权重。那我们就把其余部分做大：序列加长到四倍，并且关掉梯度检查点。
 - en: |-
     QLoRA saves about the same number of bytes as before. It is a fix for large weights, and not for long sequences.
   zh: |-
     QLoRA 省下的字节数和刚才差不多。它治的是权重太大，不是序列太长。
+- en: |-
+    int8 even *adds* activations, because each 8-bit layer holds on to its input until the backward pass. On a long
+    sequence that can cancel the saving.
+  zh: |-
+    int8 甚至会*增加*激活值，因为每个 8 位的层都会把自己的输入一直留到反向传播。序列很长时，这可能把节省的部分抵消掉。
 - en: |-
     ### The price: a higher loss
   zh: |-
@@ -134,10 +140,10 @@ passages:
   zh: |-
     最后一根柱子是个提醒。权重变小之后，起决定作用的就是其他部分，而 QLoRA 对它们无能为力。
 - en: |-
-    Start from "QLoRA", and find the longest sequence that fits. Then choose a T4, load as fp16, and find the largest
+    Start from "QLoRA". What is the longest sequence that fits? Then choose a T4, load as fp16, and find the largest
     model that it can train.
   zh: |-
-    从“QLoRA”开始，找出放得下的最长序列。然后选 T4，以 fp16 加载，找出它能训练的最大模型。
+    从“QLoRA”开始。放得下的最长序列是多长？然后选 T4，以 fp16 加载，找出它能训练的最大模型。
 - en: |-
     <details><summary><b>Answer</b></summary>
   zh: |-
@@ -157,6 +163,16 @@ passages:
     trained the same model both ways on a T4.
   zh: |-
     从 CPU 看不出 GPU 的速度，所以最后一条说法要借助别人公开的训练记录。其中有人在 T4 上用两种方式训练了同一个模型。
+- en: |-
+    <details><summary>Note: how large is the gap on a newer card?</summary>
+  zh: |-
+    <details><summary>注：在较新的卡上差距有多大？</summary>
+- en: |-
+    With autocast and thousands of tokens per step, we estimate that the two are within 10% of each other. That is less
+    than the estimate's error, so it names no winner. Unpacking costs QLoRA time. But plain LoRA loses about as much,
+    because peft copies each adapter's input to fp32.
+  zh: |-
+    开着 autocast、每步几千个 token 时，我们估算两者相差不超过 10%。这小于估算的误差，所以分不出胜负。还原矩阵让 QLoRA 多花时间，但普通 LoRA 损失的也差不多，因为 peft 要把每个适配器的输入复制成 fp32。
 - en: |-
     So QLoRA will not help "Ten hours per epoch". Lesson 09 looks for what would.
   zh: |-
@@ -212,9 +228,10 @@ passages:
   zh: |-
     <details><summary>一次 QLoRA 训练在 1,024 个 token 时放得下，8,192 个时放不下。再减少位数能解决吗？</summary>
 - en: |-
-    Probably not. What grew is the activations and the logits, and quantization does not change those.
+    Probably not. What grew is the activations and the logits, and 4-bit weights do not reduce those. int8 even adds
+    activations.
   zh: |-
-    多半不能。变大的是激活值和 logits，而量化不改变它们。
+    多半不能。变大的是激活值和 logits，而 4 位权重不会减少它们。int8 甚至还会增加激活值。
 - en: |-
     <details><summary>Why should you not merge an adapter into 4-bit weights?</summary>
   zh: |-

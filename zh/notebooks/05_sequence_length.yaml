@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 05 · 显存真的随长度平方增长吗？
 - en: |-
-    *About 30 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 15.*
+    *About 27 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 20 minutes.*
   zh: |-
-    *约 30 分钟。时间紧？每个单元格照常运行，但只读标有 ★ 的小节，15 分钟就够。*
+    *约 27 分钟。时间不够？运行所有单元格，但只读标有 ★ 的小节：它们需要 20 分钟。*
 - en: |-
     The case: [**7B will not fit in 40 GB**](../docs/cases/7b-will-not-fit-in-40-gb.md). The run works on short
     sequences, and is out of memory at 2,048 tokens or more. One reply says that twice the length takes twice the
@@ -65,15 +65,13 @@ passages:
     显存由三项组成：**固定**项、**线性**项和**平方**项。
 - en: |-
     The first two are from lesson 00. The third is one fp32 score for each pair of tokens, in each head of each layer.
-    The backward pass of one layer needs two more tensors of that shape, for their gradients. On a GPU it needs a third,
-    as scratch for the same step.
   zh: |-
-    前两项来自第 00 课。第三项是每层的每个头里，每一对 token 一个 fp32 分数。某一层做反向传播（backward pass）时，还需要两个同样形状的张量来放它们的梯度。在 GPU 上还需要第三个，作为这一步的临时空间。
+    前两项来自第 00 课。第三项是每层的每个头里，每一对 token 一个 fp32 分数。
 - en: |-
-    For eager attention the formula is a few percent high. That peak comes in the backward pass, which has already freed
-    the logits and the last layer's MLP.
+    With eager attention, the peak can come at two moments. One is the loss. The other is the last layer's backward pass.
+    By then the logits and one MLP are freed, but it needs two more tensors like the scores. On a GPU it needs a third.
   zh: |-
-    对 eager 注意力，公式偏高百分之几。它的峰值出现在反向传播中，那时 logits 和最后一层的 MLP 已经释放了。
+    用 eager 注意力时，峰值可能出现在两个时刻。一个是计算损失时，另一个是最后一层做反向传播（backward pass）时。那时 logits 和一个 MLP 已经释放，但还需要两个和分数一样大的张量。在 GPU 上还需要第三个。
 - en: |-
     The largest term decides the factor: 1 for the fixed term, 2 for the linear one and 4 for the quadratic one. The
     quadratic term passes the linear one at $n = \text{per token} / \text{per pair}$. For a 7B model we can read both
@@ -85,20 +83,19 @@ passages:
   zh: |-
     可见在常见的长度下，分数就已经比其他所有激活值加起来还大了。
 - en: |-
-    ### ★ And the KV cache?
+    ### And the KV cache?
   zh: |-
-    ### ★ 那 KV cache 呢？
+    ### 那 KV cache 呢？
 - en: |-
-    Attention turns each token into a **query** (what it looks for), a **key** (what it offers) and a **value** (what it
-    hands over); a score is a query times a key. When a model *generates* text, it stores the keys and values of earlier
-    tokens so as not to redo them. That is the **KV cache**. Training reads a whole sequence at once and has no use for
-    it. What if it is left on?
+    When a model *generates* text, it stores the keys and values of earlier tokens (lesson 00), so that it need not
+    compute them again. That is the **KV cache**. Training reads a whole sequence at once and has no use for it. What if
+    it is left on? To be fair to this advice we use SDPA, so that no scores make the cache look small.
   zh: |-
-    注意力把每个 token 变成一个 **query**（它要找什么）、一个 **key**（它有什么）和一个 **value**（它交出什么）；分数就是 query 乘以 key。模型*生成*文本时，会把前面 token 的 key 和 value 存起来，免得重算，这就是 **KV cache**（KV 缓存）。训练是一次读入整条序列的，用不着它。如果忘了关会怎样？
+    模型*生成*文本时，会把之前那些 token 的 key 和 value（第 00 课）存起来，免得重算。这就是 **KV cache**。训练一次读入整条序列，用不上它。如果没关掉会怎样？为了对这条建议公平，我们用 SDPA，免得分数把 cache 衬得很小。
 - en: |-
-    That is only two narrow tensors per layer. Switch it off, but expect a small saving.
+    That is only two tensors per layer, of the ten or more that it saves. Switch it off, but expect a small saving.
   zh: |-
-    每层只不过多两个很窄的张量。该关还是要关，但别指望省多少。
+    每层保存十来个张量，它只不过多两个。该关还是要关，但别指望省多少。
 - en: |-
     ## ★ Scale up
   zh: |-
@@ -116,6 +113,10 @@ passages:
     their script, but we know what to ask.
   zh: |-
     只要开了梯度检查点，每种配置在 2,048 个 token 时都放得下。所以它**并没有生效**，而且还有别的问题。如果是 fp32，短序列也会失败。所以 **eager 注意力**最能解释原帖。我们看不到对方的脚本，但已经知道该问什么了。
+- en: |-
+    ### ★ Your turn
+  zh: |-
+    ### ★ 轮到你了
 - en: |-
     Take the last preset and double the length twice. Then do it with SDPA, and with checkpointing. With both, choose
     Qwen2.5-7B: which component grows fastest now?
@@ -136,12 +137,6 @@ passages:
     ## ★ Check the advice
   zh: |-
     ## ★ 检验论坛建议
-- en: |-
-    Some more advice comes up. A **sliding window**, as in Mistral-7B, lets a token see only the last 4,096 before it.
-    And a long text can be split into shorter sequences. Some replies also blame the **position embeddings**, which tell
-    the model where each token is, or the **mask**, which hides later tokens.
-  zh: |-
-    还有几条常见的建议。**滑动窗口**（sliding window；如 Mistral-7B）让每个 token 只看它前面最近的 4,096 个。长文本也可以拆成几条短序列。还有些回复怪**位置编码**（position embeddings），它告诉模型每个 token 在什么位置；或者怪**掩码**（mask），它负责遮住后面的 token。
 - en: |-
     ## In your own run
   zh: |-
@@ -192,6 +187,16 @@ passages:
     1. 显存是**固定项 + 线性项 + 平方项**。长度翻倍，显存可能变成 1 到 4 倍之间的任何值。
     2. 平方项就是注意力分数。eager 注意力会把它们存下来，在 7B 上它们很快就超过其他激活值。
     3. 没有了它们，长度的开销就体现在激活值和 logits 上，起作用的是 **batch size × 长度**。
+- en: |-
+    ## Extra: more advice
+  zh: |-
+    ## 选读：更多建议
+- en: |-
+    Some more advice comes up. A **sliding window**, as in Mistral-7B, lets a token see only the last 4,096 before it.
+    And a long text can be split into shorter sequences. Some replies also blame the **position embeddings**, which tell
+    the model where each token is, or the **mask**, which hides later tokens.
+  zh: |-
+    还有几条常见的建议。**滑动窗口**（sliding window；如 Mistral-7B）让每个 token 只看它前面最近的 4,096 个。长文本也可以拆成几条短序列。还有些回复怪**位置编码**（position embeddings），它告诉模型每个 token 在什么位置；或者怪**掩码**（mask），它负责遮住后面的 token。
 - en: |-
     ## Test yourself
   zh: |-

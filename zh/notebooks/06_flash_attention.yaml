@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 06 · flash attention 改变了什么？
 - en: |-
-    *About 30 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 15.*
+    *About 27 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 17 minutes.*
   zh: |-
-    *约 30 分钟。时间紧？每个单元格照常运行，但只读标有 ★ 的小节，15 分钟就够。*
+    *约 27 分钟。时间不够？运行所有单元格，但只读标有 ★ 的小节：它们需要 17 分钟。*
 - en: |-
     The case: [**Three seconds per step**](../docs/cases/three-seconds-per-step.md). Someone trains Qwen2.5-7B with LoRA
     on an A6000, on four sequences of 1,024 tokens at a time. The forum is sure that attention is the bottleneck, and
@@ -29,17 +29,21 @@ passages:
   zh: |-
     ## ★ 测一测
 - en: |-
-    Here is eager attention, complete. Each query scores every key. A **mask** hides the tokens that come later.
+    Here is eager attention, complete. Each token's query scores every token's key. A **mask** hides the tokens that come later.
     **Softmax** turns each token's scores into weights that add up to 1, and the result is the weighted mean of the
     values.
   zh: |-
-    下面就是 eager 注意力的全部内容。每个 query 给每个 key 打分。**掩码**（mask）遮住排在后面的 token。**softmax** 把每个 token 的分数变成总和为 1 的权重，结果就是 value 的加权平均。
+    下面就是 eager 注意力的全部内容。每个 token 的 query 给每个 token 的 key 打分。**掩码**（mask）遮住排在后面的 token。**softmax** 把每个 token 的分数变成总和为 1 的权重，结果就是 value 的加权平均。
 - en: |-
     The second function is SDPA. A **kernel** is one routine that runs on the device, and a **fused** kernel does
-    several operations together, so that the results between them are never written to memory. SDPA chooses among
-    several kernels:
+    several operations together, so that the results between them are never written to memory. SDPA uses a fused
+    kernel where it can. Otherwise it falls back to its **math** kernel, without a warning.
   zh: |-
-    第二个函数是 SDPA。**kernel**（算子）是在设备上运行的一段程序；**融合**（fused）kernel 把几个运算放在一起做，中间结果就不必写进显存。SDPA 会在几种 kernel 中选一种：
+    第二个函数是 SDPA。**kernel**（算子）是在设备上运行的一段程序；**融合**（fused）kernel 把几个运算放在一起做，中间结果就不必写进显存。只要能用，SDPA 就用融合 kernel；否则它会退回到 **math** kernel，而且不给任何警告。
+- en: |-
+    <details><summary>Note: SDPA's four kernels</summary>
+  zh: |-
+    <details><summary>注：SDPA 的四种 kernel</summary>
 - en: |-
     Kernel
   zh: |-
@@ -98,10 +102,10 @@ passages:
   zh: |-
     我们在[第 00 课](00_where_memory_goes.ipynb)的**缩比模型**（scale model）上测完整的训练步，分别用 eager 注意力、math kernel 和融合 kernel。
 - en: |-
-    The fused kernel removes the scores, in dark red. (Its peak then comes earlier in the step, at the logits.) The math
+    The fused kernel removes the scores, in dark red, and nothing else. The math
     kernel is as large as eager attention, so asking for `"sdpa"` does not prove that you got a fused kernel.
   zh: |-
-    融合 kernel 去掉了深红色的分数。（于是峰值提前了，出现在 logits 处。）math kernel 和 eager 注意力一样大，所以指定了 `"sdpa"`，并不能证明你用上了融合 kernel。
+    融合 kernel 去掉了深红色的分数，别的都没动。math kernel 和 eager 注意力一样大，所以指定了 `"sdpa"`，并不能证明你用上了融合 kernel。
 - en: |-
     The scores are quadratic in the length. So the saving is not a fixed percentage.
   zh: |-
@@ -112,10 +116,9 @@ passages:
     ### ★ 为什么有人发现一点也没省？
 - en: |-
     Many people switch flash attention on, and nothing changes. Most of them have checkpointing on, and short sequences.
-    Checkpointing matters more in a deep model, so here the scale model has four times the layers, and four times the
-    vocabulary to keep its proportions.
+    To show that, we use a deeper scale model.
   zh: |-
-    很多人打开 flash attention 之后毫无变化。他们大多开着梯度检查点，而且序列较短。模型越深，梯度检查点的作用越大，所以这里把缩比模型的层数加到四倍，词表（vocabulary）也加到四倍，以保持比例。
+    很多人打开 flash attention 之后毫无变化。他们大多开着梯度检查点，而且序列较短。为了演示这一点，我们用一个更深的缩比模型。
 - en: |-
     With checkpointing, only one layer's scores exist at a time. On a short sequence those are small, and the step has
     its peak somewhere else: at the logits. Reducing a tensor that is not in memory at the peak saves nothing.
@@ -139,54 +142,68 @@ passages:
   zh: |-
     这就是 flash attention 的思路。它是精确的，不是近似，运算量也一样：一个 **FLOP** 就是一次乘法或加法。（真正的 kernel 会跳过完全被遮住的块，并在反向传播时重算分数。）它在 GPU 上更快，是因为每一块都留在高速的片上存储里。**显存变成随长度线性增长，计算量仍是平方增长**。
 - en: |-
-    So the saving should be lesson 05's quadratic term.
+    What it removes is lesson 05's quadratic term: a square for each head of each layer, and the backward pass's two or
+    three more.
   zh: |-
-    所以省下的应该正好是第 05 课的平方项。
-- en: |-
-    The upper curve is a little high, as in lesson 05: at that peak, the logits and one MLP are already freed.
-  zh: |-
-    和第 05 课一样，上面那条曲线略微偏高：到那个峰值时，logits 和一个 MLP 已经释放了。
+    它去掉的是第 05 课的平方项：每层的每个头一个方阵，再加上反向传播多用的两三个。
 - en: |-
     ### ★ Which kernel did I get?
   zh: |-
     ### ★ 我用上的是哪个 kernel？
 - en: |-
-    This model has **grouped-query attention**: its 9 heads share 3 sets of keys and values. transformers hands the
-    shared keys to SDPA as they are, and the memory-efficient kernel refuses them. On a T4 or V100, or in fp32, flash is
-    not available either, so the math kernel runs. Preparing a model for k-bit training makes its attention fp32, so
-    QLoRA scripts meet this on new cards too. `measure` copies the keys out to avoid it; your own script may not. The
-    trap ends with torch 2.14, whose memory-efficient kernel takes shared keys (pytorch#191085). PyTorch's profiler tells you what happened:
+    The setting tells you only what you asked for. PyTorch's profiler tells you what ran:
   zh: |-
-    这个模型用了**分组查询注意力**（grouped-query attention）：9 个头共用 3 组 key 和 value。transformers 把共用的 key 原样交给 SDPA，而 memory-efficient kernel 不接受它们。在 T4 或 V100 上，或者在 fp32 下，flash 也用不了，于是运行的是 math kernel。为 k-bit 训练做预处理会让模型的注意力变成 fp32，所以 QLoRA 脚本在新卡上也会碰到这个问题。`measure` 会把 key 复制展开来避开它，你自己的脚本却未必。这个坑到 torch 2.14 为止，该版本的 memory-efficient kernel 能接受共用的 key（pytorch#191085）。PyTorch 的 profiler 会告诉你实际发生了什么：
+    设置只能告诉你要求的是什么。PyTorch 的性能分析器（profiler）才能告诉你实际运行的是什么：
 - en: |-
-    If that name ends in `math`, you are paying for the scores. This model is in fp32, so expect that on any GPU. In 16
-    bits, expect it on a T4 or V100, unless the batch is padded: with a mask, transformers copies the keys out itself.
+    If that name ends in `math`, you are paying for the scores. That is common on a T4 or V100, and in fp32. This model is
+    in fp32, so expect that on any GPU. "In your own run" has the fix.
   zh: |-
-    如果这个名字以 `math` 结尾，你就在为分数付出显存。这个模型是 fp32 的，所以在任何 GPU 上都会如此。用 16 位时，在 T4 或 V100 上会如此，除非 batch 里有填充：有掩码时，transformers 会自己把 key 复制展开。
+    如果这个名字以 `math` 结尾，你就在为分数付出显存。这在 T4 或 V100 上，以及在 fp32 下都很常见。这个模型是 fp32 的，所以在任何 GPU 上都会如此。解决办法见“用到你自己的训练里”。
+- en: |-
+    <details><summary>Note: why does SDPA fall back there?</summary>
+  zh: |-
+    <details><summary>注：为什么 SDPA 在这些情况下会退回去？</summary>
+- en: |-
+    The flash kernel needs 16 bits and a newer card. So on a T4 or V100, or in fp32, only the memory-efficient kernel is
+    left.
+  zh: |-
+    flash kernel 需要 16 位和较新的卡。所以在 T4 或 V100 上，或者在 fp32 下，就只剩 memory-efficient kernel 可用。
+- en: |-
+    Most models have **grouped-query attention**: several heads share one set of keys and values. Before torch 2.14, the
+    memory-efficient kernel refuses shared keys. So the math kernel runs.
+  zh: |-
+    大多数模型都用**分组查询注意力**（grouped-query attention）：几个头共用一组 key 和 value。在 torch 2.14 之前，memory-efficient kernel 不接受共用的 key。于是运行的就是 math kernel。
+- en: |-
+    The fix is to copy the keys for every head. `measure` does that, and so does transformers for a padded batch.
+  zh: |-
+    解决办法是给每个头复制一份 key。`measure` 会这样做；batch 里有填充时，transformers 也会。
+- en: |-
+    QLoRA scripts meet the same trap on new cards, if they call `prepare_model_for_kbit_training` and leave autocast
+    off. That makes attention fp32.
+  zh: |-
+    如果 QLoRA 脚本调用了 `prepare_model_for_kbit_training` 又没开 autocast，在新卡上也会掉进同一个坑，因为这样注意力就成了 fp32 的。
 - en: |-
     ## ★ Scale up
   zh: |-
     ## ★ 放大到真实规模
 - en: |-
-    Here is the case's model, first in their run and then on one long sequence.
+    Here is the case's run. The post does not name its LoRA targets, so we take q and v.
   zh: |-
-    下面是案例里的模型，先按他的配置跑，再换成一条长序列。
+    下面是案例里的那次训练。原帖没说 LoRA 的目标模块，我们取 q 和 v。
 - en: |-
-    The post does not name its LoRA targets; we took q and v. Whichever they are, the second and third bars are the
-    same. transformers uses SDPA by default, so the run very likely had a fused kernel already. (It also reports only
-    60% of the card in use, well below these bars. Lesson 09 comes back to that.)
+    transformers uses SDPA by default, so the run very likely had a fused kernel already.
   zh: |-
-    原帖没说 LoRA 的目标模块，我们取了 q 和 v。不管取哪些，第二根和第三根柱子都一样。transformers 默认就用 SDPA，所以那次训练很可能早就用上了融合 kernel。（原帖还说显存只用了 60%，比这些柱子低不少。第 09 课会再谈这一点。）
+    transformers 默认就用 SDPA，所以那次训练很可能早就用上了融合 kernel。
 - en: |-
-    On the long sequence even checkpointing cannot hide the scores: one layer's worth is too much.
+    ### Your turn
   zh: |-
-    序列一长，连梯度检查点也藏不住分数了：光一层的量就太大。
+    ### 轮到你了
 - en: |-
-    Start from the last preset. From what length does eager attention take more than SDPA? Then set 4,096 tokens, switch
-    checkpointing off and tick "Padded batch". What does that cost with `sdpa`, and with `flash_attention_2`, the
-    `flash-attn` package? Last, untick it and choose `sdpa_math`, which a plain script often gets on a T4 or V100.
+    Start from "SDPA", with batch size 1 and checkpointing. From what length does eager attention take more than SDPA?
+    Then set 4,096 tokens, switch checkpointing off and tick "Padded batch". What does that cost with `sdpa`, and with
+    `flash_attention_2`, the `flash-attn` package?
   zh: |-
-    从最后一个预设开始。从多长开始，eager 注意力比 SDPA 占得多？然后设为 4,096 个 token，关掉梯度检查点，勾选“Padded batch”。用 `sdpa` 时这要多花多少？用 `flash_attention_2`，也就是 `flash-attn` 包呢？最后取消勾选，改选 `sdpa_math`，普通脚本在 T4 或 V100 上得到的往往就是它。
+    从“SDPA”开始，把 batch size 设为 1，并打开梯度检查点。从多长开始，eager 注意力比 SDPA 占得多？然后设为 4,096 个 token，关掉梯度检查点，勾选“Padded batch”。用 `sdpa` 时这要多花多少？用 `flash_attention_2`，也就是 `flash-attn` 包呢？
 - en: |-
     <details><summary><b>Answer</b></summary>
   zh: |-
@@ -195,18 +212,13 @@ passages:
     They begin to differ at about 4,096 tokens, where one layer's scores become as large as the logits. At 8,192 tokens
     eager attention takes 44.4 GiB and SDPA 29.8 GiB. Without checkpointing, padding takes SDPA from 41.2 GiB to 43.4
     GiB: sequences of unequal length need a mask, a square that every layer keeps. The package needs no mask, so it
-    stays at 41.2 GiB. The math kernel takes 93.0 GiB.
+    stays at 41.2 GiB.
   zh: |-
-    两者从 4,096 个 token 左右开始拉开差距，这时一层的分数变得和 logits 一样大。8,192 个 token 时，eager 注意力占 44.4 GiB，SDPA 占 29.8 GiB。不开梯度检查点时，填充让 SDPA 从 41.2 GiB 涨到 43.4 GiB：长度不等的序列需要掩码，而掩码是每层都要保留的一个方阵。那个包不需要掩码，所以仍是 41.2 GiB。math kernel 要 93.0 GiB。
+    两者从 4,096 个 token 左右开始拉开差距，这时一层的分数变得和 logits 一样大。8,192 个 token 时，eager 注意力占 44.4 GiB，SDPA 占 29.8 GiB。不开梯度检查点时，填充让 SDPA 从 41.2 GiB 涨到 43.4 GiB：长度不等的序列需要掩码，而掩码是每层都要保留的一个方阵。那个包不需要掩码，所以仍是 41.2 GiB。
 - en: |-
     ## ★ Check the advice
   zh: |-
     ## ★ 检验论坛建议
-- en: |-
-    For the claim about speed we count FLOPs, multiplications and additions. In the forward pass a token costs 2 for
-    each weight that it meets, and in every layer attention adds 4 × the model's width for each token that it looks at.
-  zh: |-
-    至于速度的说法，我们来数 FLOPs，也就是乘法和加法的次数。前向传播（forward pass）中，一个 token 每遇到一个权重要算 2 次；在每一层里，它每看一个 token，注意力还要再加上 4 × 模型宽度次。
 - en: |-
     So they do not need the package. Whatever makes that step take three seconds, it is not attention. Lesson 09 closes
     the case.
@@ -253,14 +265,13 @@ passages:
   zh: |-
     像上面那样用 profiler 检查。或者把训练放进下面这个代码块里，让回退直接变成报错：
 - en: |-
-    Before torch 2.14, the fix on a T4, on a V100 or in fp32 is to have transformers copy the grouped keys out. It has no setting for that, but in
-    version 5 this works:
+    If you get the math kernel, use torch 2.14 or later. With an older torch and transformers 5, this is the fix:
   zh: |-
-    在 torch 2.14 之前，在 T4、V100 上或 fp32 下的解决办法，是让 transformers 把分组的 key 复制展开。它没有对应的设置，但在第 5 版里可以这样做：
+    如果得到的是 math kernel，请用 torch 2.14 或更新的版本。如果是旧版 torch 加 transformers 5，可以这样解决：
 - en: |-
-    **If `flash-attn` will not build,** in this order:
+    <details><summary>Note: if <code>flash-attn</code> will not build</summary>
   zh: |-
-    **如果 `flash-attn` 编译不过**，按这个顺序来：
+    <details><summary>注：如果 <code>flash-attn</code> 编译不过</summary>
 - en: |-
     1. Use SDPA, and check the kernel. Most runs can stop here.
     2. Check the card. FlashAttention-2 needs compute capability 8 or more; no build will make it run on a T4 or V100.
@@ -292,6 +303,10 @@ passages:
     1. flash attention 不存分数也能得到**同样的结果**。它去掉的是显存的平方项，仅此而已。
     2. 它省下的**不是固定的百分比**：序列短又开了梯度检查点时几乎为零，序列长时则是峰值的大半。
     3. PyTorch 内置了它，但会悄悄回退到 math kernel，没有警告。**要查实际运行的是哪个 kernel**。
+- en: |-
+    ## Extra: more advice
+  zh: |-
+    ## 选读：更多建议
 - en: |-
     ## Test yourself
   zh: |-

@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 07 · 哪些东西可以重算？
 - en: |-
-    *About 30 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 15.*
+    *About 27 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 19 minutes.*
   zh: |-
-    *约 30 分钟。时间紧？每个单元格照常运行，但只读标有 ★ 的小节，15 分钟就够。*
+    *约 27 分钟。时间不够？运行所有单元格，但只读标有 ★ 的小节：它们需要 19 分钟。*
 - en: |-
     Two cases meet here. In [**Three seconds per step**](../docs/cases/three-seconds-per-step.md), the forum says to
     switch checkpointing on, "for speed". In [**Out of memory at 50%**](../docs/cases/out-of-memory-at-50-percent.md),
@@ -53,15 +53,14 @@ passages:
     激活值（activations）没了，还剩什么？主要是 logits：每个 token 对词表（vocabulary）里的每一项都有一个数，而且有三份。但损失只是对各个 token 求平均，并不需要同时拿到全部 logits。下面每次只算 16 个 token：
 - en: |-
     That is a **chunked loss**. In training, each chunk is also checkpointed, or its logits would be kept for the
-    backward pass after all. It is the idea behind the losses of the Liger and Unsloth libraries, and TRL's default from
-    version 1.7.
+    backward pass after all. The Liger and Unsloth libraries do that, and TRL does it by default.
   zh: |-
-    这就是**分块损失**。训练时每一块还要加上梯度检查点，否则它的 logits 到头来还是会为反向传播留着。Liger 和 Unsloth 这两个库的损失函数用的就是这个思路，TRL 从 1.7 版起也默认这样做。
+    这就是**分块损失**。训练时每一块还要加上梯度检查点，否则它的 logits 到头来还是会为反向传播留着。Liger 和 Unsloth 这两个库就是这么做的，TRL 默认也这样做。
 - en: |-
     Now whole steps, on 16 layers and one sequence of 1,024 tokens, with chunks of 256. We keep the whole vocabulary,
-    because the logits are the subject here. (A library may choose larger chunks, and save less.)
+    because the logits are the subject here.
   zh: |-
-    现在跑完整的训练步：16 层，一条 1,024 个 token 的序列，每块 256 个。这里研究的正是 logits，所以保留完整的词表。（有的库选的块更大，省得也就更少。）
+    现在跑完整的训练步：16 层，一条 1,024 个 token 的序列，每块 256 个。这里研究的正是 logits，所以保留完整的词表。
 - en: |-
     With checkpointing, the activations (orange) rise only briefly, once for each layer as it is run again. The logits
     (pink) are then the peak, and checkpointing cannot lower them. The chunked loss reduces them to a quarter.
@@ -104,27 +103,14 @@ passages:
   zh: |-
     公式略去了正在重算的那一层的激活值，因为在这里它们比 logits 小。两种办法都用上、序列又足够长时，决定峰值的就是这一层。
 - en: |-
-    ### Two common mistakes
+    ### A small model can have large logits
   zh: |-
-    ### 两个常见错误
+    ### 小模型也可能有很大的 logits
 - en: |-
-    **A mean of means.** `gradients_of` gives every micro-batch the same weight, which is right only when they hold the
-    same number of tokens. Otherwise a token in a short sequence counts for more than one in a long sequence. Sum the
-    tokens' losses, and divide by the tokens in the whole update. transformers' `Trainer` does that for you.
+    A model's name tells you its weights. The logits depend on its vocabulary, which the name does not tell. Gemma 3 has
+    262,144 tokens in its vocabulary, even at its smallest size.
   zh: |-
-    **对均值再求均值**。`gradients_of` 给每个 micro-batch 相同的权重，这只在它们的 token 数相同时才对。否则，短序列里的一个 token 会比长序列里的分量更重。正确的做法是把各 token 的损失加起来，再除以整次更新的 token 总数。transformers 的 `Trainer` 已经替你这样做了。
-- en: |-
-    **`use_reentrant`.** PyTorch has two kinds of checkpointing, and this argument chooses between them. The older,
-    reentrant kind looks only at a layer's *input* to decide whether gradients are needed. Under LoRA the embedding is
-    frozen, so the first layer's input needs none:
-  zh: |-
-    **`use_reentrant`**。PyTorch 有两种梯度检查点，由这个参数来选。较老的可重入（reentrant）版本只看一层的*输入*来判断是否需要梯度。用 LoRA 时嵌入层（embedding）是冻结的，所以第一层的输入不需要梯度：
-- en: |-
-    That is the source of the error "element 0 of tensors does not require grad". transformers 5 uses the newer kind,
-    and also sets `requires_grad` on the embedding's output, which makes the older kind safe. Let's see whether the
-    choice matters to memory.
-  zh: |-
-    报错“element 0 of tensors does not require grad”就是这么来的。transformers 5 用的是较新的版本，还会给嵌入层的输出设置 `requires_grad`，这样老版本也安全了。来看看选哪种对显存有没有影响。
+    模型的名字说明的是权重的大小。logits 取决于词表，而名字里看不出词表。Gemma 3 的词表有 262,144 个 token，连最小的型号也是如此。
 - en: |-
     ## ★ Scale up
   zh: |-
@@ -135,11 +121,14 @@ passages:
   zh: |-
     近来的 7B 模型词表也非常大。下面把“一步三秒”搬到一张 24 GB 的卡上，逐个加上这些办法。
 - en: |-
-    None of the first four bars changes what the model learns. That makes these the fixes to try first, before you round
-    the weights to 4 bits or truncate your samples. The last bar shows what the first two allow, only just: a sequence
-    16 times as long.
+    None of these changes what the model learns. So try them first, before you round the weights to 4 bits or truncate
+    your samples.
   zh: |-
-    前四根柱子都不改变模型学到的东西。所以这几种办法应该最先试，然后才轮到把权重量化（quantization）成 4 位或者截断样本。最后一根柱子是前两种办法勉强能撑到的程度：序列长度（sequence length）变成 16 倍。
+    这些办法都不改变模型学到的东西。所以应该最先试它们，然后才轮到把权重量化（quantization）成 4 位或者截断样本。
+- en: |-
+    ### Your turn
+  zh: |-
+    ### 轮到你了
 - en: |-
     Start from the first preset and choose only the chunked loss. Then only checkpointing. Now do the same for
     Llama-2-7B, whose vocabulary is a fifth of the size. Which fix matters less there?
@@ -159,12 +148,6 @@ passages:
     ## ★ Check the advice
   zh: |-
     ## ★ 检验论坛建议
-- en: |-
-    Three more replies promise speed from a setting that saves memory. A **paged optimizer** (lesson 02) and **offload**
-    (lesson 08) move the optimizer's state to the computer's RAM. **8-bit weights** (lesson 04) are frozen weights that
-    are rounded to one byte.
-  zh: |-
-    还有三条回复，把省显存的设置说成能提速。**分页优化器**（paged optimizer，第 02 课）和**卸载**（offload；第 08 课）把优化器状态（optimizer state）挪到主机内存。**8 位权重**（第 04 课）是舍入到一个字节的冻结权重。
 - en: |-
     ## In your own run
   zh: |-
@@ -218,11 +201,15 @@ passages:
   zh: |-
     同左
 - en: |-
+    <details><summary>Note: each library's chunked loss</summary>
+  zh: |-
+    <details><summary>注：各个库的分块损失</summary>
+- en: |-
     Those libraries choose other chunks than our 256 tokens, so a `Setup` has `loss="liger"` and `loss="trl_chunked"` for
-    them. `use_liger_kernel` also brings Liger's norm, RoPE and MLP kernels, which is `fused_kernels=True`. axolotl's
+    them. `use_liger_kernel` also brings Liger's kernels for the layers (lesson 13), which is `fused_kernels=True`. axolotl's
     `chunked_cross_entropy` still makes all the logits, and saves only about half: `loss="axolotl_chunked"`.
   zh: |-
-    这些库选的块大小与我们的 256 个 token 不同，所以 `Setup` 为它们提供了 `loss="liger"` 和 `loss="trl_chunked"`。`use_liger_kernel` 还会带上 Liger 的归一化、RoPE 和 MLP kernel，对应 `fused_kernels=True`。axolotl 的 `chunked_cross_entropy` 仍会生成全部 logits，只能省一半左右，对应 `loss="axolotl_chunked"`。
+    这些库选的块大小与我们的 256 个 token 不同，所以 `Setup` 为它们提供了 `loss="liger"` 和 `loss="trl_chunked"`。`use_liger_kernel` 还会带上 Liger 用于各层的 kernel（第 13 课），对应 `fused_kernels=True`。axolotl 的 `chunked_cross_entropy` 仍会生成全部 logits，只能省一半左右，对应 `loss="axolotl_chunked"`。
 - en: |-
     Checkpointing works only in training mode, and `from_pretrained` returns a model in evaluation mode. `Trainer` calls
     `model.train()` for you; a loop of your own must do so itself, or it gets no checkpointing and no warning.
@@ -246,6 +233,38 @@ passages:
     1. **梯度检查点**去掉大部分激活值，代价是多约 40% 的计算量。**分块损失**去掉大部分 logits。只用其中一种，峰值就会转移到另一种对应的部分上。
     2. **梯度累积**让你调小 batch size 而保持等效 batch 不变。但最少也得有一条序列。
     3. 这三种办法得到的**梯度都不变**，所以先试它们，再考虑会改变训练结果的办法。
+- en: |-
+    ## Extra: two common mistakes
+  zh: |-
+    ## 选读：两个常见错误
+- en: |-
+    **A mean of means.** `gradients_of` gives every micro-batch the same weight, which is right only when they hold the
+    same number of tokens. Otherwise a token in a short sequence counts for more than one in a long sequence. Sum the
+    tokens' losses, and divide by the tokens in the whole update. transformers' `Trainer` does that for you.
+  zh: |-
+    **对均值再求均值**。`gradients_of` 给每个 micro-batch 相同的权重，这只在它们的 token 数相同时才对。否则，短序列里的一个 token 会比长序列里的分量更重。正确的做法是把各 token 的损失加起来，再除以整次更新的 token 总数。transformers 的 `Trainer` 已经替你这样做了。
+- en: |-
+    **`use_reentrant`.** PyTorch has two kinds of checkpointing, and this argument chooses between them. The older,
+    reentrant kind looks only at a layer's *input* to decide whether gradients are needed. Under LoRA the embedding is
+    frozen, so the first layer's input needs none:
+  zh: |-
+    **`use_reentrant`**。PyTorch 有两种梯度检查点，由这个参数来选。较老的可重入（reentrant）版本只看一层的*输入*来判断是否需要梯度。用 LoRA 时嵌入层（embedding）是冻结的，所以第一层的输入不需要梯度：
+- en: |-
+    That is the source of the error "element 0 of tensors does not require grad". transformers 5 uses the newer kind,
+    and also sets `requires_grad` on the embedding's output, which makes the older kind safe. Let's see whether the
+    choice matters to memory.
+  zh: |-
+    报错“element 0 of tensors does not require grad”就是这么来的。transformers 5 用的是较新的版本，还会给嵌入层的输出设置 `requires_grad`，这样老版本也安全了。来看看选哪种对显存有没有影响。
+- en: |-
+    ## Extra: more advice
+  zh: |-
+    ## 选读：更多建议
+- en: |-
+    Three more replies promise speed from a setting that saves memory. A **paged optimizer** (lesson 02) and **offload**
+    (lesson 08) move the optimizer's state to the computer's RAM. **8-bit weights** (lesson 04) are frozen weights that
+    are rounded to one byte.
+  zh: |-
+    还有三条回复，把省显存的设置说成能提速。**分页优化器**（paged optimizer，第 02 课）和**卸载**（offload；第 08 课）把优化器状态（optimizer state）挪到主机内存。**8 位权重**（第 04 课）是舍入到一个字节的冻结权重。
 - en: |-
     ## Test yourself
   zh: |-

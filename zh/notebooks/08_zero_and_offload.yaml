@@ -5,192 +5,251 @@ passages:
   zh: |-
     # 08 · ZeRO 和卸载挪走了什么？
 - en: |-
-    *About 30 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 15.*
+    *About 27 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 19 minutes.*
   zh: |-
-    *约 30 分钟。时间紧？每个单元格照常运行，但只读标有 ★ 的小节，15 分钟就够。*
+    *约 27 分钟。时间不够？运行所有单元格，但只读标有 ★ 的小节：它们需要 19 分钟。*
 - en: |-
-    Three cases meet here. [**Out of memory at 50%**](../docs/cases/out-of-memory-at-50-percent.md) runs on two 32 GB
-    cards, which people often count as 64 GB. In [**Ten hours per epoch**](../docs/cases/ten-hours-per-epoch.md),
-    someone adds DeepSpeed's ZeRO-2 to a LoRA run on one card, and it hardly helps.
-    [**32B on one card**](../docs/cases/32b-on-one-card.md) ends by recommending ZeRO-3 with optimizer offload, also on
-    one card.
+    The case: [**32B on one card**](../docs/cases/32b-on-one-card.md). Its recipe for LoRA on one 80 GB card ends with
+    "ZeRO-3, with the optimizer offloaded". Many people copy that line. We will see what it does, and find a run that
+    needs it.
   zh: |-
-    这一课涉及三个案例。[**跑到 50% 时 OOM**](../docs/cases/out-of-memory-at-50-percent.md)用的是两张 32 GB 的卡，很多人把它们算成 64 GB。在[**一个 epoch 十小时**](../docs/cases/ten-hours-per-epoch.md)里，有人给单卡的 LoRA 训练加上了 DeepSpeed 的 ZeRO-2，几乎没用。[**单卡跑 32B**](../docs/cases/32b-on-one-card.md)最后推荐的是 ZeRO-3 加优化器卸载（offload），同样只有一张卡。
+    案例：[**单卡跑 32B**](../docs/cases/32b-on-one-card.md)。它给出了在一张 80 GB 的卡上做 LoRA 的方案，最后一句是“ZeRO-3，并卸载优化器”。很多人照抄这一句。我们来看看它到底做了什么，再找一个真正需要它的训练。
 - en: |-
     ## ★ Guess
   zh: |-
     ## ★ 猜一猜
 - en: |-
-    Training on several GPUs runs one process for each, called a **rank** (nothing to do with LoRA's). Launch a script
-    on several cards with `torchrun` or `accelerate launch`, change nothing else, and you get **DDP** (distributed data
-    parallel).
+    Training on several GPUs runs one process for each, called a **rank** (nothing to do with LoRA's). Unless you ask
+    for more, you get **DDP** (distributed data parallel). We will train every weight of
+    [lesson 00](00_where_memory_goes.ipynb)'s **scale model**, on one device and on three.
   zh: |-
-    多卡训练时每张 GPU 对应一个进程，称为一个 **rank**（与 LoRA 的秩只是英文同名）。用 `torchrun` 或 `accelerate launch` 在多张卡上启动脚本，别的什么都不改，得到的就是 **DDP**（distributed data parallel，分布式数据并行）。
-- en: |-
-    This lesson is mostly about the fixed cost, so we train every weight. We use
-    [lesson 00](00_where_memory_goes.ipynb)'s **scale model**, in fp32, with two micro-batches per step. First on one
-    device:
-  zh: |-
-    这一课主要讲固定开销，所以我们训练全部权重。用的是[第 00 课](00_where_memory_goes.ipynb)的**缩比模型**（scale model），fp32，每步两个 micro-batch。先在单个设备上跑：
+    多卡训练时每张 GPU 对应一个进程，称为一个 **rank**（与 LoRA 的秩只是英文同名）。如果不另做设置，得到的就是 **DDP**（distributed data parallel，分布式数据并行）。我们将训练[第 00 课](00_where_memory_goes.ipynb)**缩比模型**（scale model）的全部权重，先用一个设备，再用三个。
 - en: |-
     ## ★ Measure
   zh: |-
     ## ★ 测一测
 - en: |-
-    In DDP each rank holds the whole model and reads different samples. After the backward pass the ranks average their
-    gradients, and each makes the same update. So every rank keeps the same optimizer state.
+    In DDP each rank holds the whole model, and reads different samples. The ranks average their gradients, and all make
+    the same update. That is wasteful. **ZeRO**, from the DeepSpeed library, gives each rank only one piece, a **shard**.
+    It has three **stages**.
   zh: |-
-    在 DDP 中，每个 rank 都持有整个模型，各读各的样本。反向传播（backward pass）之后，各 rank 对梯度求平均，再各自做相同的更新。于是每个 rank 都保存着一模一样的优化器状态（optimizer state）。
+    在 DDP 里，每个 rank 都保存整个模型，各读不同的样本。各 rank 对梯度取平均，然后做完全相同的更新。这很浪费。DeepSpeed 库的 **ZeRO** 只给每个 rank 一块，称为一个**分片**（shard）。它分三个**阶段**（stage）。
 - en: |-
-    That is wasteful, because Adam treats each weight on its own. **ZeRO** (the zero redundancy optimizer) gives each
-    rank one piece, a **shard**. Here is the whole idea, with a list in place of the ranks.
+    This is not lesson 01's mixed precision, which keeps the weights in fp32. DeepSpeed casts them to 16 bits, and keeps
+    an fp32 copy in the optimizer, the **master weights**. Both schemes take 16 bytes per parameter.
   zh: |-
-    这很浪费，因为 Adam 对每个权重是单独处理的。**ZeRO**（zero redundancy optimizer，零冗余优化器）只给每个 rank 其中一份，称为一个**分片**（shard）。整个思路就是下面这样，我们用一个列表来代替各个 rank。
+    这不是第 01 课的混合精度，那种方案的权重保持在 fp32。DeepSpeed 把权重转成 16 位，并在优化器里保留一份 fp32 副本，即**主权重**（master weights）。两种方案都是每个参数 16 字节。
 - en: |-
-    The DeepSpeed library does this in three **stages**. Stage 1 shards the optimizer's state, stage 2 the gradients
-    too, and stage 3 the weights too. The diagram counts the usual mixed precision: 16-bit weights and gradients, and in
-    the optimizer two moments and an fp32 copy of the weights, the **master weights**.
+    The next cell starts three real ranks. It trains in fp32, so that DDP and ZeRO differ only in their shards. On Windows
+    and macOS you get recordings.
   zh: |-
-    DeepSpeed 库分三个**阶段**（stage）来做这件事。阶段 1 对优化器状态分片，阶段 2 再加上梯度，阶段 3 连权重也分片。示意图按常见的混合精度（mixed precision）来算：权重和梯度是 16 位，优化器里有两个矩，还有一份 fp32 的权重副本，即**主权重**（master weights）。
+    下一个单元格会启动三个真实的 rank。它用 fp32 训练，这样 DDP 和 ZeRO 的区别就只在分片上。在 Windows 和 macOS 上，你看到的是运行记录。
 - en: |-
-    **Offload** goes further, and moves a rank's shard into the computer's own RAM, the **host**.
+    DDP gives speed, but no room. It even adds a copy of the gradients, to send them (grey). ZeRO then divides the
+    optimizer's state, the gradients and the weights. It never divides the activations.
   zh: |-
-    **卸载**更进一步，把 rank 的分片挪进计算机自己的内存，也就是**主机**（host）。
+    DDP 带来的是速度，不是空间。为了发送梯度，它还多存了一份梯度（灰色）。ZeRO 则依次分摊优化器状态、梯度和权重。它从不分摊激活值（activations）。
 - en: |-
-    The next cell starts three real ranks and trains in seven ways. (We come to the last two later.) It takes about a
-    minute. On Windows and macOS you get recordings of these runs, and the figures say so.
+    <details><summary>Note: why do the bars differ a little from the diagram?</summary>
   zh: |-
-    下一个单元格会启动三个真实的 rank，用七种方式训练。（最后两种稍后再讲。）大约需要一分钟。在 Windows 和 macOS 上，你看到的是这些运行的记录，图上会注明。
+    <details><summary>注：为什么柱状图和示意图略有不同？</summary>
 - en: |-
-    With DDP, each device needs *more* than one device alone. DDP copies the gradients into flat buffers, called
-    **buckets**, to send them: that is the grey component. DDP gives speed, but no room.
+    Stages 1 and 2 keep master weights even in fp32. Stage 3 updates its fp32 shard directly. And for a
+    moment, DeepSpeed holds a second copy of some gradients.
   zh: |-
-    用 DDP 时，每个设备需要的显存（GPU memory）比单设备训练还*多*。为了发送梯度，DDP 会把它们复制到扁平的缓冲区里，称为**桶**（bucket），这就是灰色部分。DDP 带来的是速度，不是空间。
-- en: |-
-    Each ZeRO stage then shards one more component: green, light blue, dark blue. Offload removes the optimizer's state
-    from the device, and the host has to hold it.
-  zh: |-
-    之后 ZeRO 每升一个阶段，就多分片一个部分：绿色、浅蓝、深蓝。卸载则把优化器状态从设备上拿走，改由主机来放。
-- en: |-
-    (On CPU ranks every buffer is really in the same RAM. The bytes are measured, and we read "device" or "host" from
-    the role that DeepSpeed gives each buffer.)
-  zh: |-
-    （rank 跑在 CPU 上时，所有缓冲区其实都在同一块内存里。字节数是实测的，至于算“设备”还是“主机”，我们按 DeepSpeed 给每个缓冲区安排的角色来判断。）
+    即使在 fp32 下，阶段 1 和 2 也保留主权重。阶段 3 直接更新自己的 fp32 分片。另外，DeepSpeed 会短暂地多存一份部分梯度。
 - en: |-
     ### ★ The price: traffic
   zh: |-
     ### ★ 代价：通信量
 - en: |-
-    What a rank does not hold must be sent to it. `measure` also counted the bytes that each rank sends in a step.
+    What a rank does not hold must be sent to it. ZeRO needs two kinds of exchange, and in each a rank sends about one
+    copy of the model:
   zh: |-
-    rank 手里没有的东西，就得由别人发给它。`measure` 也统计了每个 rank 在一步里发送的字节数，即通信量（traffic）。
+    rank 手里没有的东西，就得由别人发给它。ZeRO 需要两种交换，每做一种，一个 rank 大约要发送一份模型那么多的数据：
 - en: |-
-    DDP sends the gradients once per step. Stage 1 also sends the new weights. Stage 2 has no room for whole gradients,
-    so it sends them after every micro-batch. Stage 3 also gathers the weights for every forward and every backward
-    pass, *frozen weights included*. For LoRA that is a very large change:
+    - A **reduce-scatter** gives each rank the mean gradient for its own shard.
+    - An **all-gather** gives each rank everyone's shards.
   zh: |-
-    DDP 每步发送一次梯度。阶段 1 还要发送更新后的权重。阶段 2 放不下完整的梯度，所以每个 micro-batch 之后都要发送。阶段 3 还要在每次前向传播（forward pass）和每次反向传播时收集权重，*冻结的权重也不例外*。对 LoRA 来说，这个变化非常大：
+    - **reduce-scatter** 让每个 rank 得到自己那个分片的平均梯度。
+    - **all-gather** 让每个 rank 得到所有人的分片。
 - en: |-
-    Data-centre cards can have **NVLink**, a direct connection that is many times faster. Without it, use stage 3 only
-    when the weights do not fit.
+    DDP does both with the gradients, which together is an **all-reduce**: 2 copies. Stages 1 and 2 reduce-scatter the
+    gradients and all-gather the new weights: also 2 copies. Stage 3 must gather the weights for the backward pass too:
+    3 copies. So **stages 1 and 2 send what DDP sends, and stage 3 half as much again.**
   zh: |-
-    数据中心的卡可以配 **NVLink**，这是一种快许多倍的直连通道。没有它的话，只在权重放不下时才用阶段 3。
+    DDP 对梯度两样都做，合起来叫 **all-reduce**，共 2 份。阶段 1 和 2 对梯度做 reduce-scatter，对新权重做 all-gather，也是 2 份。阶段 3 还必须为反向传播再收集一次权重，共 3 份。所以**阶段 1 和 2 发送的与 DDP 一样多，阶段 3 要多一半**。
+- en: |-
+    LoRA is the exception. DDP sends only the adapters' gradients, but stage 3 gathers the frozen weights too.
+  zh: |-
+    LoRA 是例外。DDP 只发送适配器的梯度，而阶段 3 连冻结的权重也要收集。
+- en: |-
+    <details><summary>Note: DeepSpeed's stages 1 and 2 send more than they must</summary>
+  zh: |-
+    <details><summary>注：DeepSpeed 的阶段 1 和 2 发送的比必需的多</summary>
+- en: |-
+    By default, DeepSpeed 0.20 all-reduces the gradients where a reduce-scatter would do. So it sends 3 copies in every
+    stage. The last "Extra" below measures that. With accumulation, stages 2 and 3 also send for every micro-batch,
+    where DDP and stage 1 send once for each update.
+  zh: |-
+    默认情况下，DeepSpeed 0.20 在只需 reduce-scatter 的地方对梯度做了 all-reduce。所以它在每个阶段都发送 3 份。下面最后一节“选读”实测了这一点。有梯度累积时，阶段 2 和 3 每个 micro-batch 都要发送，而 DDP 和阶段 1 每次更新只发送一次。
+- en: |-
+    ### ★ Offload
+  zh: |-
+    ### ★ 卸载
+- en: |-
+    With one GPU there is no other rank to hold a shard. But the computer, the **host**, has RAM of its own. **Offload**
+    keeps the optimizer there. The data crosses **PCIe**, the slot that the card sits in.
+  zh: |-
+    只有一张 GPU 时，没有别的 rank 来保存分片。但计算机本身，也就是**主机**（host），有自己的内存。**卸载**（offload）就是把优化器放在那里。数据要经过 **PCIe**，即显卡所在的插槽。
+- en: |-
+    Here is an offloaded Adam, complete. Only the 16-bit weights stay on the device.
+  zh: |-
+    下面就是一个卸载版 Adam 的全部内容。留在设备上的只有 16 位的权重。
+- en: |-
+    DeepSpeed does that for you when its config has `offload_optimizer`. With `offload_param`, stage 3 moves the weights
+    too. Here is the config that our ranks get, now in bf16.
+  zh: |-
+    配置里有 `offload_optimizer` 时，DeepSpeed 会替你做这件事。再加上 `offload_param`，阶段 3 会把权重也挪走。下面是我们的 rank 拿到的配置，这次用 bf16。
+- en: |-
+    Optimizer offload leaves little but the weights on the device. Parameter offload removes those too.
+  zh: |-
+    卸载优化器之后，设备上几乎只剩权重。参数卸载连权重也挪走了。
+- en: |-
+    <details><summary>Note: what is a "device" on a CPU?</summary>
+  zh: |-
+    <details><summary>注：在 CPU 上，“设备”指什么？</summary>
+- en: |-
+    On CPU ranks every buffer is in the same RAM. The bytes are measured, and we read "device" or "host" from the role
+    that DeepSpeed gives each buffer. The copies between the two are really made. The config's last two lines let
+    DeepSpeed use PyTorch's AdamW. Its own is faster on a CPU, but needs a compiler.
+  zh: |-
+    rank 跑在 CPU 上时，所有缓冲区都在同一块内存里。字节数是实测的，至于算“设备”还是“主机”，我们按 DeepSpeed 给每个缓冲区安排的角色来判断。两者之间的复制是真的做了。配置的最后两行让 DeepSpeed 使用 PyTorch 的 AdamW。它自带的那个在 CPU 上更快，但需要编译器。
 - en: |-
     ## Explain
   zh: |-
     ## 讲原理
 - en: |-
-    The textbook formula divides whatever is sharded by the number of ranks, $n$. In fp32 a parameter has 4 bytes of
-    weight, 4 of gradient and 8 of optimizer state. In stages 1 and 2, DeepSpeed's master weights add 4 more.
+    Count the bytes for each parameter in a rank's shard.
   zh: |-
-    教科书上的公式是：凡是被分片的，都除以 rank 数 $n$。在 fp32 下，每个参数有 4 字节权重、4 字节梯度和 8 字节优化器状态。在阶段 1 和 2，DeepSpeed 的主权重还要再加 4 字节。
+    对一个 rank 的分片，数一数每个参数占多少字节。
 - en: |-
-    `estimate` counts those buffers too.
+    Bytes per parameter
   zh: |-
-    `estimate` 把这些缓冲区也算进去了。
+    每个参数的字节数
 - en: |-
-    ### ★ FSDP and tensor parallelism
+    Optimizer offload
   zh: |-
-    ### ★ FSDP 与张量并行
+    卸载优化器
 - en: |-
-    **FSDP** (fully sharded data parallel) is PyTorch's own version of stage 3. **Tensor parallelism** is different: it
-    divides each matrix among the GPUs, and they all work on the *same* samples. Neither needs DeepSpeed.
+    Parameter offload too
   zh: |-
-    **FSDP**（fully sharded data parallel，完全分片数据并行）是 PyTorch 自己实现的阶段 3。**张量并行**（tensor parallelism）则不同：它把每个矩阵切开分给各张 GPU，所有 GPU 处理的是*同一批*样本。两者都不需要 DeepSpeed。
+    连参数也卸载
 - en: |-
-    FSDP's peak is a little above ZeRO-3's, because it gathers a whole layer at a time, and the next one in advance.
-    Tensor parallelism divides the wide activations inside a layer, but not those between layers. So it can fit a
-    sequence that is too long for one card. Its price is that the GPUs wait for each other four times in every layer, so
-    it needs NVLink. And they share one batch, where the others get through one batch each.
+    On the host: our Adam's 16, and a 16-bit buffer
   zh: |-
-    FSDP 的峰值（peak）比 ZeRO-3 略高，因为它一次收集一整层，还会提前收集下一层。张量并行能分摊层内那些很宽的激活值（activations），但分不了层与层之间的。所以单卡放不下的长序列，它有可能放得下。代价是每一层里 GPU 都要互相等待四次，因此需要 NVLink。而且所有 GPU 合起来只处理一个 batch，其他方式则是每张卡各处理一个。
+    主机上：我们的 Adam 的 16 字节，加一个 16 位缓冲区
 - en: |-
-    None of these changes what the model learns. Each has the loss of one device that trains on the same samples:
+    On the host: the 16-bit weights
   zh: |-
-    这些方式都不改变模型学到的东西。每一种的损失，都和单个设备在同样的样本上训练时一样：
+    主机上：16 位的权重
 - en: |-
-    ### One GPU
+    Crossing: the fp32 gradient
   zh: |-
-    ### 只有一张 GPU 时
+    传输：fp32 的梯度
 - en: |-
-    What does ZeRO-2 do for LoRA on a single device?
+    Crossing: the weights
   zh: |-
-    在单个设备上，ZeRO-2 对 LoRA 有什么用？
+    传输：权重
+- en: |-
+    2, after the update
+  zh: |-
+    2，在更新之后
+- en: |-
+    4, for the two passes
+  zh: |-
+    4，供两次传播使用
+- en: |-
+    Crossing: stage 3's 16-bit gradient, there and back
+  zh: |-
+    传输：阶段 3 的 16 位梯度，一去一回
+- en: |-
+    The ranks of one computer share its RAM, so it needs that much for each of them. More GPUs do not lower the total.
+  zh: |-
+    同一台计算机上的各个 rank 共用它的内存，所以每个 rank 都要这么多。GPU 再多，总量也不会减少。
+- en: |-
+    The time over PCIe is the bytes that cross, divided by the link's rate. Here it is for a 7B model on one A100:
+  zh: |-
+    花在 PCIe 上的时间，等于传输的字节数除以链路的速率。下面是一张 A100 上的 7B 模型：
+- en: |-
+    That is only a part of the price. The CPU must also make the update, and its memory is far slower than a GPU's.
+  zh: |-
+    这只是代价的一部分。CPU 还得做更新，而它的内存比 GPU 的显存慢得多。
 - en: |-
     ## ★ Scale up
   zh: |-
     ## ★ 放大到真实规模
 - en: |-
-    Here are the three stages for a 7B model in mixed precision, on more and more GPUs.
+    Here is a run that offload decides: full fine-tuning of a 7B model, on one card with 40 GB.
   zh: |-
-    下面是混合精度的 7B 模型在三个阶段下的情况，GPU 数逐渐增加。
+    下面这次训练，成败全看卸载：在一张 40 GB 的卡上全量微调一个 7B 模型。
 - en: |-
-    Stage 1 is left with all the weights and gradients, stage 2 with all the weights, and stage 3 with neither. (On two
-    GPUs, stages 1 and 2 have the same peak, because it comes in the update.)
+    It fits, if the computer has the RAM. Most of the added time is the CPU's update. We assume that CPU's speed, and
+    have not timed offload on a GPU.
   zh: |-
-    阶段 1 仍留着全部权重和梯度，阶段 2 仍留着全部权重，阶段 3 两样都不留。（只有两张 GPU 时，阶段 1 和 2 的峰值相同，因为峰值出现在更新时。）
+    只要计算机的内存够，就放得下。多出来的时间大部分花在 CPU 的更新上。这个 CPU 的速度是我们假定的，我们没有在 GPU 上给卸载计过时。
 - en: |-
-    Now the recipe from "32B on one card", beside the things that would really have helped.
+    <details><summary>Note: why 138 GiB?</summary>
   zh: |-
-    现在把“单卡跑 32B”里的方案，和真正管用的办法摆在一起看。
+    <details><summary>注：为什么是 138 GiB？</summary>
 - en: |-
-    The recipe fits because the 61 GiB of weights fit, and would do just as well without DeepSpeed. LoRA's optimizer
-    state is small. The frozen weights are the problem.
+    That is 22 bytes per parameter, and not 16, because the update also makes copies of the gradients. Without DeepSpeed
+    this run takes 100 GiB, which does not fit either.
   zh: |-
-    那个方案放得下，是因为 61 GiB 的权重本来就放得下，不用 DeepSpeed 也一样。LoRA 的优化器状态很小，问题出在冻结的权重上。
+    这相当于每个参数 22 字节，而不是 16 字节，因为更新时还要复制梯度。不用 DeepSpeed 时，这次训练要 100 GiB，同样放不下。
 - en: |-
-    Start from the last preset and choose Llama-3-8B. With ZeRO-3, how few of these cards can train it in full? With the
-    optimizer offloaded, how much host RAM would one card need? Then take 4 cards without offload, and compare ZeRO-3,
-    FSDP and tensor parallelism. The widget shows their traffic and time too.
+    Now the case's recipe, which uses the same setting with LoRA.
   zh: |-
-    从最后一个预设开始，选 Llama-3-8B。用 ZeRO-3，最少几张这样的卡就能全量训练它？如果卸载优化器，单卡需要多少主机内存？然后取 4 张卡、不卸载，比较 ZeRO-3、FSDP 和张量并行。控件还会显示它们的通信量和耗时。
+    现在看案例里的方案，它把同一项设置用在了 LoRA 上。
+- en: |-
+    LoRA has almost no optimizer state to move. The recipe fits because the frozen weights fit.
+  zh: |-
+    LoRA 几乎没有优化器状态可挪。那个方案放得下，是因为冻结的权重本来就放得下。
+- en: |-
+    ### Your turn
+  zh: |-
+    ### 轮到你了
+- en: |-
+    Start from "ZeRO-2, optimizer offloaded", and raise the batch size to 8. How much more crosses, and what happens to
+    the tokens per second? Then choose "ZeRO-2" again. How many of these cards does it need without offload?
+  zh: |-
+    从“ZeRO-2, optimizer offloaded”开始，把 batch size 调到 8。传输量多了多少？每秒的 token 数有什么变化？然后重新选“ZeRO-2”。不用卸载的话，需要几张这样的卡？
 - en: |-
     <details><summary><b>Answer</b></summary>
   zh: |-
     <details><summary><b>答案</b></summary>
 - en: |-
-    Two cards are enough, with 65.5 GiB on each. One card is enough with the optimizer offloaded, but then the computer
-    needs 134.6 GiB of RAM for it. On 4 cards, ZeRO-3 takes 35.6 GiB, FSDP 32.1 GiB and tensor parallelism 41.7 GiB. All
-    three update fp32 weights. Under tensor parallelism each card also keeps the whole embedding and head.
+    The same 37.7 GiB cross, because the update comes once per step. So the speed rises from 188 to 1,068 tokens per
+    second: with offload, use the largest batch that fits. Without offload, ZeRO-2 needs 6 cards.
   zh: |-
-    两张卡就够，每张占 65.5 GiB。卸载优化器后一张卡也够，但主机要为此准备 134.6 GiB 内存。在 4 张卡上，ZeRO-3 占 35.6 GiB，FSDP 占 32.1 GiB，张量并行占 41.7 GiB。三者更新的都是 fp32 权重。张量并行时，每张卡还要保留完整的嵌入层（embedding）和输出头（head）。
+    传输量仍是 37.7 GiB，因为每一步只更新一次。于是速度从每秒 188 个 token 升到 1,068 个：用卸载时，请用放得下的最大 batch。不用卸载，ZeRO-2 需要 6 张卡。
 - en: |-
     ## ★ Check the advice
   zh: |-
     ## ★ 检验论坛建议
 - en: |-
-    With a fused attention kernel, "Out of memory at 50%" would fit at 4,096 tokens. But it allowed sequences of 100,000
-    tokens, and each sequence must fit on one card. Lesson 10 continues that case.
+    Two more cases meet here. [**Out of memory at 50%**](../docs/cases/out-of-memory-at-50-percent.md) runs on two 32 GB
+    cards. [**Ten hours per epoch**](../docs/cases/ten-hours-per-epoch.md) adds ZeRO-2 to LoRA on one card.
   zh: |-
-    如果用融合的注意力 kernel，“跑到 50% 时 OOM”在 4,096 个 token 时是放得下的。但它允许长达 100,000 个 token 的序列，而每条序列都必须放进一张卡。第 10 课会接着讲这个案例。
+    这里还涉及两个案例。[**跑到 50% 时 OOM**](../docs/cases/out-of-memory-at-50-percent.md)用的是两张 32 GB 的卡。[**一个 epoch 十小时**](../docs/cases/ten-hours-per-epoch.md)给单卡的 LoRA 加上了 ZeRO-2。
 - en: |-
     ## In your own run
   zh: |-
     ## 用到你自己的训练里
 - en: |-
-    DeepSpeed reads a JSON file. This one is stage 3 with both offloads; delete the lines that you do not need.
+    Save the config as `ds.json`. This one has both offloads; delete the lines that you do not need.
   zh: |-
-    DeepSpeed 读取一个 JSON 文件。下面这份是阶段 3 加两种卸载，不需要的行删掉即可。
+    把配置保存为 `ds.json`。下面这份两种卸载都有，不需要的行删掉即可。
 - en: |-
     transformers, TRL
   zh: |-
@@ -208,11 +267,50 @@ passages:
   zh: |-
     `deepspeed: ds.json`。不设置的话，`llamafactory-cli train` 会在它能看到的所有卡上跑 DDP
 - en: |-
-    Keep the `"auto"` sizes, which transformers fills in from the model's width, and which this lesson used. Leave
-    `reduce_bucket_size` out and DeepSpeed takes 500 million numbers: 1 GB per bucket in 16 bits and 2 GB in fp32,
-    however small the model. A `Setup` takes such a size as `zero_bucket`.
+    Check the host's RAM first, with `free -h`. When that runs out, the process prints only `Killed`. To see that
+    DeepSpeed took effect, once training has begun:
   zh: |-
-    请保留那些值为 `"auto"` 的大小，transformers 会根据模型宽度来填写，本课用的也是它们。如果省略 `reduce_bucket_size`，DeepSpeed 会取 5 亿个数：不管模型多小，每个桶在 16 位下都是 1 GB，在 fp32 下是 2 GB。在 `Setup` 里，这个大小用 `zero_bucket` 指定。
+    先用 `free -h` 查看主机内存。内存用完时，进程只会打印 `Killed`。训练开始之后，这样确认 DeepSpeed 已经生效：
+- en: |-
+    <details><summary>Note: keep the "auto" sizes</summary>
+  zh: |-
+    <details><summary>注：请保留值为 "auto" 的大小</summary>
+- en: |-
+    transformers fills them in from the model's width. Leave `reduce_bucket_size` out and DeepSpeed takes 500 million
+    numbers: 1 GB per bucket in 16 bits and 2 GB in fp32, however small the model. A `Setup` takes such a size as
+    `zero_bucket`.
+  zh: |-
+    transformers 会根据模型宽度来填写它们。如果省略 `reduce_bucket_size`，DeepSpeed 会取 5 亿个数：不管模型多小，每个桶在 16 位下都是 1 GB，在 fp32 下是 2 GB。在 `Setup` 里，这个大小用 `zero_bucket` 指定。
+- en: |-
+    ## ★ Key points
+  zh: |-
+    ## ★ 要点
+- en: |-
+    1. DDP adds speed, **not room**. ZeRO divides the optimizer's state, then the gradients, then the weights. Only stage
+       3 has to send more than DDP.
+    2. **Offload** moves the optimizer, or the weights too, to the host. It costs 18 to 20 bytes of RAM per parameter, and
+       much time.
+    3. Optimizer offload can make **full fine-tuning** fit one card. Under LoRA it saves almost nothing.
+  zh: |-
+    1. DDP 增加的是速度，**不是空间**。ZeRO 先分摊优化器状态，再是梯度，最后是权重。只有阶段 3 必须比 DDP 发送得更多。
+    2. **卸载**把优化器，甚至连同权重，挪到主机上。代价是每个参数 18 到 20 字节的内存，以及大量时间。
+    3. 卸载优化器可以让**全量微调**放进一张卡。用 LoRA 时它几乎省不了什么。
+- en: |-
+    ## Extra: FSDP and tensor parallelism
+  zh: |-
+    ## 选读：FSDP 与张量并行
+- en: |-
+    **FSDP** (fully sharded data parallel) is PyTorch's own version of stage 3. **Tensor parallelism** is different: it
+    divides each matrix among the GPUs, and they all work on the *same* samples. Neither needs DeepSpeed.
+  zh: |-
+    **FSDP**（fully sharded data parallel，完全分片数据并行）是 PyTorch 自己实现的阶段 3。**张量并行**（tensor parallelism）则不同：它把每个矩阵切开分给各张 GPU，所有 GPU 处理的是*同一批*样本。两者都不需要 DeepSpeed。
+- en: |-
+    FSDP's peak is above ZeRO-3's, because it gathers a whole layer at a time, and the next one in advance. Tensor
+    parallelism divides the wide activations inside a layer, but not those between layers. (Lesson 13's sequence
+    parallelism divides both.) Its price is that the GPUs wait for each other four times in every layer. So it needs
+    **NVLink**, a direct connection between cards that is many times faster than PCIe.
+  zh: |-
+    FSDP 的峰值（peak）比 ZeRO-3 高，因为它一次收集一整层，还会提前收集下一层。张量并行能分摊层内那些很宽的激活值，但分不了层与层之间的。（第 13 课的序列并行两者都能分摊。）代价是每一层里 GPU 都要互相等待四次。所以它需要 **NVLink**，一种显卡之间的直连，比 PCIe 快很多倍。
 - en: |-
     For FSDP, run `accelerate config` and choose FSDP version 2, then start with `accelerate launch`. With `bf16=True`,
     accelerate casts every weight that trains to fp32, even if you loaded it in bf16. So full fine-tuning takes 16 bytes
@@ -225,22 +323,14 @@ passages:
   zh: |-
     超过 8 张 GPU 通常意味着多台机器，每台称为一个**节点**（node）。节点之间的网络比机器内部的连接慢得多，所以阶段 3 和 FSDP 的耗时取决于网络。`Setup` 为此提供了 `gpus_per_node` 和 `network_gb_per_s`。
 - en: |-
-    To see that DeepSpeed took effect, once training has begun:
+    ## Extra: the same training, and DeepSpeed's traffic
   zh: |-
-    训练开始之后，这样确认 DeepSpeed 已经生效：
+    ## 选读：训练结果不变，以及 DeepSpeed 的通信量
 - en: |-
-    ## ★ Key points
+    No stage changes what the model learns. Each has the loss of one device that trains on the samples of all the ranks.
+    `measure` also counted what each rank sent. Of each copy of the model, a rank sends all but its own shard.
   zh: |-
-    ## ★ 要点
-- en: |-
-    1. A second GPU under DDP adds speed, **not room**. Every card holds everything.
-    2. ZeRO divides the **fixed** cost by the number of GPUs: the optimizer's state, then gradients, then weights. It
-       never divides activations; only tensor parallelism does.
-    3. Each stage costs more **traffic**. Offload moves bytes to the host, and costs RAM and traffic too.
-  zh: |-
-    1. 在 DDP 下，加一张 GPU 增加的是速度，**不是空间**。每张卡都存着全部东西。
-    2. ZeRO 把**固定**开销除以 GPU 数：先是优化器状态，再是梯度，最后是权重。它从不分摊激活值，只有张量并行才会。
-    3. 阶段越高，**通信量**越大。卸载把字节挪到主机上，既费内存，也增加通信量。
+    哪个阶段都不改变模型学到的东西。每一种的损失，都和单个设备在所有 rank 的样本上训练时一样。`measure` 还统计了每个 rank 发送了多少。对每一份模型，一个 rank 要发送除自己的分片以外的全部。
 - en: |-
     ## Test yourself
   zh: |-
@@ -258,22 +348,21 @@ passages:
   zh: |-
     70 亿 × 16 字节 ÷ 8 = 14 GB。此外还有激活值和缓冲区。
 - en: |-
-    <details><summary>Why does ZeRO-2 hardly reduce the memory of a LoRA run, even on 8 GPUs?</summary>
+    <details><summary>You want to train a 14B model in full with optimizer offload. The computer has 128 GB of RAM. Is that enough?</summary>
   zh: |-
-    <details><summary>为什么即使有 8 张 GPU，ZeRO-2 也几乎减少不了 LoRA 训练的显存？</summary>
+    <details><summary>你想用优化器卸载来全量微调一个 14B 模型。计算机有 128 GB 内存，够吗？</summary>
 - en: |-
-    It shards gradients and optimizer state, and LoRA has very little of those. Only stage 3 or FSDP shards the frozen
-    weights.
+    No. 14 billion × 18 bytes = 252 GB, however many GPUs it has.
   zh: |-
-    它分片的是梯度和优化器状态，而 LoRA 的这两样都很少。只有阶段 3 或 FSDP 才会对冻结的权重分片。
+    不够。140 亿 × 18 字节 = 252 GB，有多少张 GPU 都一样。
 - en: |-
     <details><summary>One long sequence does not fit on one card, because of its activations. Does ZeRO-3 on more cards divide them?</summary>
   zh: |-
     <details><summary>一条长序列因为激活值太大，单卡放不下。多加几张卡用 ZeRO-3，能分摊这些激活值吗？</summary>
 - en: |-
-    No. It only makes room by sharding the fixed cost. Tensor parallelism divides most of them.
+    No. It only makes room by sharding the fixed cost. Tensor parallelism and sequence parallelism divide activations.
   zh: |-
-    不能。它只是通过对固定开销分片来腾出空间。张量并行才能分摊大部分激活值。
+    不能。它只是通过对固定开销分片来腾出空间。张量并行和序列并行才能分摊激活值。
 - en: |-
     ## Sources
   zh: |-
@@ -281,18 +370,18 @@ passages:
 - en: |-
     - [DeepSpeed: ZeRO](https://deepspeed.readthedocs.io/en/stable/zero3.html). What each ZeRO stage splits between
       GPUs, and what can move to the CPU.
+    - [DeepSpeed: ZeRO-Offload](https://www.deepspeed.ai/tutorials/zero-offload). How the optimizer's memory and work
+      move to the CPU, and the config that does it.
     - [PyTorch: FSDP2 (fully_shard)](https://docs.pytorch.org/docs/stable/distributed.fsdp.fully_shard.html). How
       PyTorch splits weights between GPUs and gathers them when needed.
-    - [PyTorch: Tensor Parallel tutorial](https://docs.pytorch.org/tutorials/intermediate/TP_tutorial.html). How several
-      GPUs share the matrix multiplications of one layer.
   zh: |-
     - [DeepSpeed: ZeRO](https://deepspeed.readthedocs.io/en/stable/zero3.html)。ZeRO 的每个阶段在 GPU 之间切分什么，哪些可以挪到 CPU。
+    - [DeepSpeed: ZeRO-Offload](https://www.deepspeed.ai/tutorials/zero-offload)。优化器的显存和计算如何挪到 CPU，以及相应的配置。
     - [PyTorch: FSDP2 (fully_shard)](https://docs.pytorch.org/docs/stable/distributed.fsdp.fully_shard.html)。PyTorch 如何把权重切分到各 GPU，并在需要时收集回来。
-    - [PyTorch: Tensor Parallel tutorial](https://docs.pytorch.org/tutorials/intermediate/TP_tutorial.html)。多张 GPU 如何分担一层的矩阵乘法。
 - en: |-
-    **Lab:** [shard Adam's state yourself, and choose a config for a budget](../labs/08_zero_and_offload_lab.ipynb)
+    **Lab:** [offload by hand, and choose a config for a budget](../labs/08_zero_and_offload_lab.ipynb)
   zh: |-
-    **实验**：[自己给 Adam 的状态分片，并按预算选配置](../labs/08_zero_and_offload_lab.ipynb)
+    **实验**：[手写卸载，并按预算选配置](../labs/08_zero_and_offload_lab.ipynb)
 - en: |-
     **Next:** [09 · Is my run slow?](09_speed.ipynb)
   zh: |-

@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 09 · 我的训练算慢吗？
 - en: |-
-    *About 30 minutes.*
+    *About 34 minutes.*
   zh: |-
-    *约 30 分钟。*
+    *约 34 分钟。*
 - en: |-
     Two cases are about time. In [**Three seconds per step**](../docs/cases/three-seconds-per-step.md), a LoRA step of
     Qwen2.5-7B takes three seconds on an A6000, and the forum says that it should take one. In
@@ -16,9 +16,9 @@ passages:
   zh: |-
     有两个案例与时间有关。在[**一步三秒**](../docs/cases/three-seconds-per-step.md)里，Qwen2.5-7B 的一步 LoRA 在 A6000 上要三秒，论坛说应该只要一秒。在[**一个 epoch 十小时**](../docs/cases/ten-hours-per-epoch.md)里，Llama-3-8B 在 RTX 3090 上要跑十小时，论坛为这算不算正常争论不休。
 - en: |-
-    The times that you measure here will differ from those stored in this notebook, which come from a CPU.
+    The stored times come from a CPU, and yours will differ.
   zh: |-
-    你在这里测到的时间会与 notebook 里保存的不同，后者来自一台 CPU 机器。
+    这里保存的时间来自 CPU，你测到的会不一样。
 - en: |-
     ## Guess
   zh: |-
@@ -56,31 +56,23 @@ passages:
   zh: |-
     为什么？运算必须读入输入、写出结果。它每个字节对应的 FLOPs 称为**算术强度**（arithmetic intensity）。强度低，它就得等显存（GPU memory），属于**访存受限**（memory-bound）；强度高，则属于**计算受限**（compute-bound）。两个上限合起来构成一条线，叫 **roofline**（屋顶线）：每种强度下可能达到的最高速度。
 - en: |-
-    Both axes are logarithmic. GFLOPS are billions of FLOPs per second, and TFLOPS trillions. (A point can lie a little
-    above the sloping line, if its tensors fit in the CPU's fast cache. On a GPU the points lie further below, because
-    the scale model's operations are so small that the GPU waits for Python.)
+    Both axes are logarithmic. GFLOPS are billions of FLOPs per second, and TFLOPS trillions.
   zh: |-
-    两个坐标轴都是对数的。GFLOPS 是每秒十亿次浮点运算，TFLOPS 是每秒万亿次。（如果张量装得进 CPU 的高速缓存，点可能略高于斜线。在 GPU 上，这些点会低得更多，因为缩比模型的运算太小，GPU 在等 Python。）
+    两个坐标轴都是对数的。GFLOPS 是每秒十亿次浮点运算，TFLOPS 是每秒万亿次。
+- en: |-
+    <details><summary>Note: points that are off the line</summary>
+  zh: |-
+    <details><summary>注：不在线上的点</summary>
+- en: |-
+    A point can lie a little above the sloping line, if its tensors fit in the CPU's fast cache. On a GPU the points lie
+    further below, because the scale model's operations are so small that the GPU waits for Python.
+  zh: |-
+    如果张量装得进 CPU 的高速缓存，点可能略高于斜线。在 GPU 上，这些点会低得更多，因为缩比模型的运算太小，GPU 在等 Python。
 - en: |-
     For a whole step there is one standard number: **model FLOPs utilisation (MFU)**. It is the FLOPs that the step
     needs, divided by the FLOPs that the device could do in that time. Recomputation does not count as needed.
   zh: |-
     衡量整个训练步有一个标准指标：**模型算力利用率**（model FLOPs utilisation，MFU）。它等于这一步需要的 FLOPs，除以设备在同样时间内能做的 FLOPs。重算的部分不算“需要”。
-- en: |-
-    ### Can compiling help?
-  zh: |-
-    ### 编译有用吗？
-- en: |-
-    `torch.compile` **fuses** elementwise operations: it makes one kernel from several, so the results between them are
-    never written to memory. It also stores fewer tensors, and recomputes the cheap ones. The price is the time to
-    compile. This cell takes up to a minute.
-  zh: |-
-    `torch.compile` 会**融合**（fuse）逐元素运算：把几个 kernel 合成一个，中间结果就不必写进显存。它保存的张量也更少，便宜的就直接重算。代价是编译要花时间。这个单元格最多要跑一分钟。
-- en: |-
-    The gain comes mainly from the elementwise operations. Its size differs between machines, and between runs of this
-    cell. Compiling can pay only in a run of many steps. A new sequence length can make it compile again.
-  zh: |-
-    收益主要来自逐元素运算。大小因机器而异，同一个单元格每次运行也不一样。只有步数很多的训练，编译才划算。遇到新的序列长度（sequence length），它可能会重新编译。
 - en: |-
     ### Waiting is not computing
   zh: |-
@@ -127,22 +119,19 @@ passages:
   zh: |-
     ## 放大到真实规模
 - en: |-
-    A GPU has a roofline too. Here is the A6000's, from its published rates, with the operations of a 7B model in bf16.
-    Each is drawn at the best speed that it could reach.
+    What MFU do real GPUs reach? Here are the published runs of 7B models whose settings we know.
   zh: |-
-    GPU 也有 roofline。下面是根据公开指标画出的 A6000 的 roofline，上面标着 bf16 的 7B 模型的各个运算，每个都画在它可能达到的最高速度处。
+    真实的 GPU 能达到多高的 MFU？下面是我们知道具体设置的那些 7B 模型的公开记录。
 - en: |-
-    A GPU needs far more FLOPs per byte than a CPU to reach its peak. So the memory-bound operations matter even more,
-    and a step with few tokens is slow per token. What MFU do real runs reach? Here are the published runs of 7B models
-    whose settings we know.
+    The T4's runs are slow for two reasons. They were prepared for k-bit training without autocast (lesson 04), so part
+    of their arithmetic ran in fp32. We estimate that this took a quarter to a third of their time. And a T4 has a low
+    power limit, so it slows down under load.
   zh: |-
-    要达到峰值算力，GPU 每个字节所需的 FLOPs 比 CPU 多得多。所以访存受限的运算影响更大，而 token 很少的训练步，摊到每个 token 上就很慢。真实的训练能达到多高的 MFU？下面是我们知道具体设置的那些 7B 模型的公开记录。
+    T4 上的训练慢，有两个原因。它们做了 k-bit 训练预处理却没开 autocast（第 04 课），所以一部分运算是 fp32 的。我们估算这占了四分之一到三分之一的时间。另外 T4 的功耗上限很低，负载一高就会降速。
 - en: |-
-    A T4 has a low power limit, and slows its clock under load. `estimate` allows for that and for the memory-bound
-    operations, and gives a **healthy range** beside the lower bound. Its few constants were fitted on these two cards,
-    so take the range as a guide.
+    `estimate` gives a **healthy range** beside the lower bound. It was fitted on these two cards, so take it as a guide.
   zh: |-
-    T4 的功耗上限很低，负载一高就会降频。`estimate` 考虑了这一点和访存受限的运算，在下限之外还给出一个**正常范围**（healthy range）。它的少数几个常数是在这两种卡上拟合的，所以这个范围仅供参考。
+    `estimate` 在下限之外还给出一个**正常范围**（healthy range）。它是在这两种卡上拟合的，所以仅供参考。
 - en: |-
     ### Three seconds per step
   zh: |-
@@ -154,22 +143,23 @@ passages:
   zh: |-
     原帖给出的信息是：四条最长 1,024 个 token 的序列，不开梯度检查点。它没说序列实际有多长，也没说有没有梯度累积（gradient accumulation）。进度条数的是*更新次数*，所以有累积时，它的一“步”包含好几个 micro-batch。原帖还说显存只用了 60%。
 - en: |-
-    As described, one second would be better than a healthy run, and three is a little slow. But as described, the run
-    would nearly fill the card. Three other setups agree better with the 60%:
+    Three seconds is a little slow for the run in the post. But that run would nearly fill the card, and the post says
+    60%. So the description is probably wrong somewhere. There are three likely readings:
   zh: |-
-    如果真如所述，一秒比正常的训练还快，三秒则略慢。但如果真如所述，显存应该几乎占满。另外三种配置更符合那个 60%：
+    对原帖里的训练来说，三秒略慢。但那样的训练会几乎占满显卡，而原帖说只用了 60%。所以描述多半有哪里不对。可能的解释有三种：
 - en: |-
-    - Checkpointing is **on** after all. LLaMA-Factory ignores `gradient_checkpointing: false`, for example.
-    - The sequences are about 512 tokens long, and a step is **four micro-batches**.
-    - The sequences are that short, there is no accumulation, and the card spends most of its time **waiting**.
+    1. Checkpointing is on after all (the second row). Then three seconds is normal.
+    2. The sequences have about 512 tokens, and a step has four micro-batches (the last row). That is normal too.
+    3. The sequences have about 512 tokens, and there is no accumulation (the third row). Then the card is **waiting**
+       most of the time.
   zh: |-
-    - 梯度检查点其实是**开着**的。比如 LLaMA-Factory 就会忽略 `gradient_checkpointing: false`。
-    - 序列长约 512 个 token，而一步包含**四个 micro-batch**。
-    - 序列就这么短，也没有累积，显卡大部分时间都在**等待**。
+    1. 梯度检查点其实是开着的（第二行）。那么三秒是正常的。
+    2. 序列大约是 512 个 token，一步有四个 micro-batch（最后一行）。这也正常。
+    3. 序列大约是 512 个 token，而且没有梯度累积（第三行）。那么显卡大部分时间都在**等待**。
 - en: |-
-    Only the last is a fault. A look at what took effect, and then the two timers, would tell them apart.
+    Only the last is a fault. The two timers would show it.
   zh: |-
-    只有最后一种才是毛病。先看看实际生效的设置，再用那两个计时器，就能把它们区分开。
+    只有最后一种才是毛病。那两个计时器能把它查出来。
 - en: |-
     ### Ten hours per epoch
   zh: |-
@@ -293,6 +283,39 @@ passages:
     1. LoRA 大约是**每个参数每个 token 4 FLOPs**。除以显卡的峰值算力，就得到耗时下限。大卡上正常的训练，**MFU** 在 30 到 50% 之间，因为很多运算是访存受限的。
     2. 不知道**一步有多少 token**，每步几秒就毫无意义：要看实际长度、batch size 和梯度累积。
     3. 先把**等待**和计算分开，再动手解决。
+- en: |-
+    ## Extra: can compiling help?
+  zh: |-
+    ## 选读：编译有用吗？
+- en: |-
+    `torch.compile` **fuses** elementwise operations: it makes one kernel from several, so the results between them are
+    never written to memory. It also stores fewer tensors, and recomputes the cheap ones. The price is the time to
+    compile. This cell takes up to a minute.
+  zh: |-
+    `torch.compile` 会**融合**（fuse）逐元素运算：把几个 kernel 合成一个，中间结果就不必写进显存。它保存的张量也更少，便宜的就直接重算。代价是编译要花时间。这个单元格最多要跑一分钟。
+- en: |-
+    The gain comes mainly from the elementwise operations. Its size differs between machines, and between runs of this
+    cell. Compiling can pay only in a run of many steps. A new sequence length can make it compile again.
+  zh: |-
+    收益主要来自逐元素运算。大小因机器而异，同一个单元格每次运行也不一样。只有步数很多的训练，编译才划算。遇到新的序列长度（sequence length），它可能会重新编译。
+- en: |-
+    ## Extra: a GPU's roofline
+  zh: |-
+    ## 选读：GPU 的 roofline
+- en: |-
+    A GPU has a roofline too. Here is the A6000's, from its published rates, with the operations of a 7B model in bf16.
+    Each is drawn at the best speed that it could reach.
+  zh: |-
+    GPU 也有 roofline。下面是根据公开指标画出的 A6000 的 roofline，上面标着 bf16 的 7B 模型的各个运算，每个都画在它可能达到的最高速度处。
+- en: |-
+    A GPU needs far more FLOPs per byte than a CPU to reach its peak. So the memory-bound operations matter even more,
+    and a step with few tokens is slow per token.
+  zh: |-
+    要达到峰值算力，GPU 每个字节所需的 FLOPs 比 CPU 多得多。所以访存受限的运算影响更大，而 token 很少的训练步，摊到每个 token 上就很慢。
+- en: |-
+    ## Extra: more advice
+  zh: |-
+    ## 选读：更多建议
 - en: |-
     ## Test yourself
   zh: |-

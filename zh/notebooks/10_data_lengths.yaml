@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 10 · 为什么跑到一半挂了？
 - en: |-
-    *About 30 minutes.*
+    *About 33 minutes.*
   zh: |-
-    *约 30 分钟。*
+    *约 33 分钟。*
 - en: |-
     The case: [**Out of memory at 50%**](../docs/cases/out-of-memory-at-50-percent.md). A LoRA run on two V100s trains
     for hours, and is out of memory halfway. Its **cutoff**, the length at which samples are truncated, is 100,000
@@ -91,58 +91,67 @@ passages:
     解决办法分两部分。让 `position_ids` 重新从 0 开始，transformers 就知道每段文本从哪里起头，并把其余的遮住。再把每段文本第一个 token 的标签设为 -100，意思是“这个 token 不计分”，否则模型就得用上一段的结尾去预测下一段的开头。
 - en: |-
     With the boundaries marked, the loss is the same. Without them it is a different number, here even a *better* one,
-    so the model is learning something else and nothing warns you. (transformers reads the boundaries only when there is
-    no `attention_mask` and no KV cache. Pass either, and they see each other again.)
+    so the model is learning something else and nothing warns you.
   zh: |-
-    标出边界后，损失就一样了。不标边界则是另一个数，在这里甚至还*更好*，可见模型学的是别的东西，而且没有任何警告。（只有在既没有 `attention_mask` 也没有 KV cache 时，transformers 才会识别边界。传入其中任何一个，文本就又能互相看见了。）
+    标出边界后，损失就一样了。不标边界则是另一个数，在这里甚至还*更好*，可见模型学的是别的东西，而且没有任何警告。
+- en: |-
+    <details><summary>Note: when transformers ignores the boundaries</summary>
+  zh: |-
+    <details><summary>注：transformers 什么时候会忽略边界</summary>
+- en: |-
+    It reads them only when there is no `attention_mask` and no KV cache. Pass either, and the texts see each other
+    again.
+  zh: |-
+    只有在既没有 `attention_mask` 也没有 KV cache 时，它才会识别边界。传入其中任何一个，文本就又能互相看见了。
 - en: |-
     ### Evaluation has a peak of its own
   zh: |-
     ### 评估有它自己的峰值
 - en: |-
-    One more thing stops runs halfway: the first **evaluation**, when the trainer stops to score samples that it does
-    not train on. That needs no gradients, so it should need little memory. But it has its own batch size, and the
-    default is 8.
+    One more thing stops runs halfway: the first **evaluation**, when the trainer scores samples that it does not train
+    on. It keeps no activations, but it still makes the logits. And it has its own batch size, which is 8 by default. If
+    your run always dies at the step that `eval_steps` names, this is why. The "Extra" below measures it.
   zh: |-
-    还有一件事会让训练半途而废：第一次**评估**（evaluation），也就是训练框架停下来，给不参与训练的样本打分。评估不需要梯度，按说不该占多少显存。但它有自己的 batch size，默认是 8。
-- en: |-
-    Evaluation keeps no activations, but it still makes the logits. If your run dies at a round step number, and that
-    number moves with `eval_steps`, this is why.
-  zh: |-
-    评估不保留激活值（activations），但仍然要生成 logits。如果你的训练死在一个整齐的步数上，而且这个数跟着 `eval_steps` 变，原因就在这里。
+    还有一件事会让训练半途而废：第一次**评估**（evaluation），也就是训练框架给不参与训练的样本打分。评估不保留激活值，但照样要生成 logits。而且它有自己的 batch size，默认是 8。如果你的训练总是死在 `eval_steps` 指定的那一步，原因就在这里。下面的“选读”实测了这一点。
 - en: |-
     ## Scale up
   zh: |-
     ## 放大到真实规模
 - en: |-
     Now the case: Llama-3-8B in fp16, with checkpointing, one sample at a time on each 32 GB card. A V100 may get the
-    math kernel (lesson 06), so we draw both. The dotted line is the longest sample among the tool calls above.
+    math kernel (lesson 06), so we draw both. The grey line is the longest sample among the tool calls above.
   zh: |-
-    回到案例：fp16 的 Llama-3-8B，开着梯度检查点（gradient checkpointing），每张 32 GB 的卡一次一条样本。V100 可能会用到 math kernel（第 06 课），所以两种情况都画出来。虚线是上面工具调用数据里最长的样本。
+    回到案例：fp16 的 Llama-3-8B，开着梯度检查点（gradient checkpointing），每张 32 GB 的卡一次一条样本。V100 可能会用到 math kernel（第 06 课），所以两种情况都画出来。灰线是上面工具调用数据里最长的样本。
 - en: |-
-    The cutoff reserved nothing. It only failed to truncate, and the card's real limit is under a tenth of it. One
-    sample like that tool call is enough.
+    So the cutoff of 100,000 reserved no memory. It only let long samples through, and one of those can stop the run.
   zh: |-
-    截断长度没有预留任何显存。它只是没起到截断的作用，而显卡真正的上限还不到它的十分之一。只要有一条像那个工具调用一样长的样本就够了。
+    可见 100,000 的截断长度没有预留任何显存。它只是把长样本放了进来，而一条这样的样本就能让训练停下。
 - en: |-
-    But that cannot be the whole cause. The run had three epochs, so by 50% *every sample had already passed once*. A
-    sample that is simply too long would have stopped the first epoch. Unless the first evaluation fell at that point,
-    the most likely cause is a sample between "safe" and "out of memory", which fits in one epoch and not in the next.
-    Lesson 11 shows how that can be. Either way the fix is the same, and here is what it costs:
+    One puzzle is left. The run had three epochs, so at 50% every sample had already fitted once. Why would it fail the
+    second time? Look at the two lengths in each line above. Between "safe" and "out of memory", a sample may fit in one
+    epoch and not in the next. Lesson 11 shows why.
   zh: |-
-    但这不可能是全部原因。那次训练有三个 epoch，所以到 50% 时，*每条样本都已经通过了一次*。如果只是某条样本太长，第一个 epoch 就该停了。除非第一次评估恰好落在那里，否则最可能的原因是一条介于“安全”和“OOM”之间的样本：这个 epoch 放得下，下个 epoch 就放不下。第 11 课会讲这是怎么回事。不管是哪种，解决办法都一样，它的代价如下：
+    还剩一个疑问。那次训练有三个 epoch，所以跑到 50% 时，每条样本都已经放下过一次了。为什么第二次会失败？请看上面每一行里的两个长度。在“safe”（安全）和“out of memory”之间，一条样本可能这个 epoch 放得下，下个 epoch 就放不下。原因见第 11 课。
+- en: |-
+    Either way, the fix is a lower cutoff. Here is what it costs:
+  zh: |-
+    不管怎样，解决办法都是降低截断长度。它的代价如下：
 - en: |-
     A cutoff of 2,048 truncates one sample in 300, and nearly halves the peak. A lower one saves little more, and loses
-    many tokens. (The case's 4,096 is enough too, but only just with the math kernel.) Remember what truncation removes:
+    many tokens. The case's 4,096 is safe with a fused kernel. With the math kernel it is just over the safe length.
+  zh: |-
+    截断长度取 2,048，每 300 条样本只截断一条，峰值却几乎减半。再往下调省不了多少，还会丢掉很多 token。案例里的 4,096 在用融合 kernel 时是安全的；用 math kernel 时则刚好超过安全长度。
+- en: |-
+    Remember what truncation removes:
     the *end* of the sample, which is where the answer is. It is often better to drop the few long samples, or to split
     them.
   zh: |-
-    截断长度取 2,048，每 300 条样本只截断一条，峰值却几乎减半。再往下调省不了多少，还会丢掉很多 token。（案例里的 4,096 也够用，但用 math kernel 时就很勉强。）别忘了截断去掉的是什么：是样本的*结尾*，而答案正在那里。更好的做法往往是丢掉那少数几条长样本，或者把它们拆开。
+    别忘了截断去掉的是什么：是样本的*结尾*，而答案正在那里。更好的做法往往是丢掉那少数几条长样本，或者把它们拆开。
 - en: |-
-    Start from "Fused kernel", and set the length to 2,048. What batch size is safe if every batch may hold a sample
+    Start from "Fused attention", and set the length to 2,048. What batch size is safe if every batch may hold a sample
     that long? And with the chunked loss?
   zh: |-
-    从“Fused kernel”开始，把长度设为 2,048。如果每个 batch 都可能有这么长的样本，batch size 取多少才安全？用了分块损失（chunked loss）呢？
+    从“Fused attention”开始，把长度设为 2,048。如果每个 batch 都可能有这么长的样本，batch size 取多少才安全？用了分块损失（chunked loss）呢？
 - en: |-
     <details><summary><b>Answer</b></summary>
   zh: |-
@@ -226,6 +235,10 @@ passages:
     1. 一次训练要多少显存，由它**最坏的 batch** 决定：batch size × 最长的样本。平均长度能告诉你耗时，却说明不了显存。
     2. 截断长度不预留任何显存。**要根据数据的长尾**和显卡的上限来选。
     3. 排序和打包去掉的是填充，不是峰值。打包的文本必须标出**边界**。
+- en: |-
+    ## Extra: the peak of an evaluation
+  zh: |-
+    ## 选读：评估的峰值
 - en: |-
     ## Test yourself
   zh: |-

@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 11 · 报错在告诉我什么？
 - en: |-
-    *About 30 minutes.*
+    *About 31 minutes.*
   zh: |-
-    *约 30 分钟。*
+    *约 31 分钟。*
 - en: |-
     The case: [**Out of memory at 50%**](../docs/cases/out-of-memory-at-50-percent.md). The run seems to have failed on
     a sample that it had already trained on once. How can the same sample fit one time and not the next? Its author
@@ -88,10 +88,9 @@ passages:
     张量必须连续存放，块也不能跨出它所在的段。640 个 token 那条序列的 logits 放不进为较短序列申请的段，于是分配器申请了新的段，旧的也留着。`nvidia-smi` 的数字只涨不跌，原因就在这里。这不是泄漏，只要卡上空间够，就没有害处。
 - en: |-
     Should you believe a modelled number? Here it is against a run that someone published from a real T4. Nothing in it
-    is fitted. (It is not always this close. [The accuracy page](../docs/accuracy.md) has the errors over twenty such
-    runs.)
+    is fitted. [The accuracy page](../docs/accuracy.md) has the errors over twenty such runs, and some are larger.
   zh: |-
-    模拟出来的数可信吗？下面拿它与别人在真实的 T4 上公开的一次训练对比，其中没有任何拟合。（并不总是这么接近。[准确度页面](../docs/accuracy.md)列出了二十次这类训练的误差。）
+    模拟出来的数可信吗？下面拿它与别人在真实的 T4 上公开的一次训练对比，其中没有任何拟合。[准确度页面](../docs/accuracy.md)列出了二十次这类训练的误差，有些误差更大。
 - en: |-
     ## Explain
   zh: |-
@@ -231,37 +230,31 @@ passages:
 - en: |-
     **The same sequence fits in one epoch and not in the next.** Whether it does depends on the holes that earlier
     sequences left behind, and every epoch shuffles the samples again. That is what *tight* means, and it is how the run
-    in our case can pass every sample once and fail in its second epoch. Now the fixes.
+    in our case can pass every sample once and fail in its second epoch.
   zh: |-
-    **同一条序列，这个 epoch 放得下，下个 epoch 就放不下**。放不放得下，取决于之前的序列留下了什么样的空洞，而每个 epoch 都会重新打乱样本。这就是*临界*（tight）的含义，也解释了案例里的训练为什么每条样本都通过了一次，却在第二个 epoch 失败。再来看解决办法。
+    **同一条序列，这个 epoch 放得下，下个 epoch 就放不下**。放不放得下，取决于之前的序列留下了什么样的空洞，而每个 epoch 都会重新打乱样本。这就是*临界*（tight）的含义，也解释了案例里的训练为什么每条样本都通过了一次，却在第二个 epoch 失败。
 - en: |-
-    In the first strip a small orange tensor lies in a large segment, as in the diagram, and there is no room for the
-    third copy of the logits. The next two never let that happen. The last has a hole too, but one whose pages could be
-    handed back if they were needed.
+    A small orange tensor lies in a large segment, as in the diagram, and there is no room for the third copy of the
+    logits. Now the fixes. For each, we look for the least room in which the run gets through.
   zh: |-
-    在第一条色带里，一个橙色的小张量占着一个大段，和示意图里一样，于是第三份 logits 没地方放了。接下来的两条不会让这种事发生。最后一条也有空洞，但需要时它的页可以还回去。
+    一个橙色的小张量占着一个大段，和示意图里一样，于是第三份 logits 没地方放了。再来看解决办法。对每一种，我们都找出能让训练通过的最小空间。
 - en: |-
-    For each setting, find the least room in which the run fits. Can any of them get below what the tensors need?
+    Try the other values of `max_split_size_mb`. Which is the best, and how much room does it need?
   zh: |-
-    对每种设置，找出放得下这次训练的最小空间。有哪种能低于张量本身需要的量吗？
+    试试 `max_split_size_mb` 的其他取值。哪个最好？它需要多少空间？
 - en: |-
     <details><summary><b>Answer</b></summary>
   zh: |-
     <details><summary><b>答案</b></summary>
 - en: |-
-    No setting gets below the 21.95 GiB that the tensors need. The default needs 23.92 GiB of room. The best two,
-    `expandable_segments:True` and `max_split_size_mb:32`, need 22.17 GiB.
+    `max_split_size_mb:32` needs 22.17 GiB, as little as `expandable_segments:True`. But the best value depends on the
+    sizes of your tensors, and `expandable_segments` has no value to choose.
   zh: |-
-    没有哪种设置能低于张量所需的 21.95 GiB。默认设置需要 23.92 GiB。最好的两种是 `expandable_segments:True` 和 `max_split_size_mb:32`，需要 22.17 GiB。
+    `max_split_size_mb:32` 需要 22.17 GiB，和 `expandable_segments:True` 一样少。但最佳取值取决于你的张量有多大，而 `expandable_segments` 不用选任何数值。
 - en: |-
     ## Check the advice
   zh: |-
     ## 检验论坛建议
-- en: |-
-    Two more fixes from the forums have nothing to do with tensors. `PYTHONMALLOC` chooses how *Python* gets memory for
-    its own objects, and `--disable_tqdm` hides the progress bar.
-  zh: |-
-    论坛里还有两个办法，与张量毫无关系。`PYTHONMALLOC` 决定 *Python* 如何为自己的对象申请内存，`--disable_tqdm` 则是隐藏进度条。
 - en: |-
     ## In your own run
   zh: |-
@@ -293,6 +286,15 @@ passages:
     1. **已分配**是你的张量，**已预留**再加上分配器的空洞，`nvidia-smi` 再加上 CUDA 本身。
     2. “Tried to allocate”指的是**一个张量**。它往往只是最后一次申请，而不是原因。
     3. 分配器的设置**最多只能收回空洞**。张量本身放不下，什么设置都没用。
+- en: |-
+    ## Extra: more advice
+  zh: |-
+    ## 选读：更多建议
+- en: |-
+    Two more fixes from the forums have nothing to do with tensors. `PYTHONMALLOC` chooses how *Python* gets memory for
+    its own objects, and `--disable_tqdm` hides the progress bar.
+  zh: |-
+    论坛里还有两个办法，与张量毫无关系。`PYTHONMALLOC` 决定 *Python* 如何为自己的对象申请内存，`--disable_tqdm` 则是隐藏进度条。
 - en: |-
     ## Test yourself
   zh: |-

@@ -5,26 +5,26 @@ passages:
   zh: |-
     # 12 · 门诊：你能让它放得下吗？
 - en: |-
-    *About 30 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 15.*
+    *About 31 minutes. Short of time? Run every cell, but read only the sections marked ★: they take 20 minutes.*
   zh: |-
-    *约 30 分钟。时间紧？每个单元格照常运行，但只读标有 ★ 的小节，15 分钟就够。*
+    *约 31 分钟。时间不够？运行所有单元格，但只读标有 ★ 的小节：它们需要 20 分钟。*
 - en: |-
     So far we have trained on random tokens and watched the bytes. This time a model has to learn something, on a card
     that is far too small for the script that we were given. We will bring it under the limit one fix at a time, run it,
-    and grade its answers. Then we give [the five cases](../docs/cases/README.md) to the doctor, and you can give it
-    yours.
+    and grade its answers. Then we give one of [the five cases](../docs/cases/README.md) to the doctor, and you can give
+    it yours.
   zh: |-
-    到目前为止，我们都是拿随机 token 训练，只盯着字节数。这一次模型得真正学会点东西，而对于拿到手的脚本来说，显卡小得太多了。我们会一次改一处，把它压到上限以内，运行它，再给它的回答打分。然后把[五个案例](../docs/cases/README.md)交给诊断工具（doctor），你也可以把自己的交给它。
+    到目前为止，我们都是拿随机 token 训练，只盯着字节数。这一次模型得真正学会点东西，而对于拿到手的脚本来说，显卡小得太多了。我们会一次改一处，把它压到上限以内，运行它，再给它的回答打分。然后把[五个案例](../docs/cases/README.md)中的一个交给诊断工具（doctor），你也可以把自己的交给它。
 - en: |-
     ## ★ The job
   zh: |-
     ## ★ 任务
 - en: |-
-    A warehouse gets its orders as sentences, and wants them as records. The data is **generated** by the few lines
-    below. Some samples are **held out**: the model never trains on them, and they name cities and goods that no
+    A warehouse gets its orders as sentences, and wants them as records. The data is **generated** by the folded
+    cell below. Some samples are **held out**: the model never trains on them, and they name cities and goods that no
     training sample has. So it cannot pass by remembering.
   zh: |-
-    一家仓库收到的订单是一句句话，它希望把订单变成结构化的记录。数据由下面几行代码**生成**。有些样本被划为**留出集**（held-out set）：模型从不在它们上面训练，其中的城市和货物也没在任何训练样本里出现过。所以光靠死记是过不了关的。
+    一家仓库收到的订单是一句句话，它希望把订单变成结构化的记录。数据由下面折叠的单元格**生成**。有些样本被划为**留出集**（held-out set）：模型从不在它们上面训练，其中的城市和货物也没在任何训练样本里出现过。所以光靠死记是过不了关的。
 - en: |-
     A sample is a question, its answer, and a token that means "the end". The **labels** are the tokens that the model
     is graded on. A label of -100 means "no loss here", so it learns to write answers and not questions.
@@ -69,15 +69,18 @@ passages:
   zh: |-
     快成了。峰值（peak）转移到了 logits，而梯度检查点改变不了它。一次少送几条样本就能减小它，再用梯度累积（gradient accumulation）把等效 batch 保持在 16。
 - en: |-
-    Only the first fix changed what is trained. The other three give the same gradients. (Now that only four samples go
-    through at once, do we still need checkpointing? Predict it, then try
-    `sweep([final.setup.replace(checkpointing=False)])[0]`.)
+    Only the first fix changed what is trained. The other three give the same gradients.
   zh: |-
-    只有第一处改动改变了训练的内容，另外三处得到的梯度都不变。（现在一次只过四条样本了，还需要梯度检查点吗？先预测，再试试 `sweep([final.setup.replace(checkpointing=False)])[0]`。）
+    只有第一处改动改变了训练的内容，另外三处得到的梯度都不变。
 - en: |-
     ### Why the order matters
   zh: |-
     ### 为什么顺序很重要
+- en: |-
+    (Now that only four samples go through at once, do we still need checkpointing? Predict it, then try
+    `sweep([final.setup.replace(checkpointing=False)])[0]`.)
+  zh: |-
+    （现在一次只过四条样本了，还需要梯度检查点吗？先预测，再试试 `sweep([final.setup.replace(checkpointing=False)])[0]`。）
 - en: |-
     What a fix saves depends on the fixes before it. Here are three common ones from the forums. We try each on the
     script as we found it, and on the last run that was over the budget.
@@ -123,9 +126,9 @@ passages:
   zh: |-
     十二次更新就够了，因为模型本来就懂英语，只需要学我们的格式。真实的任务需要更多步，但只要样本不变长，就不需要更多显存（GPU memory）。
 - en: |-
-    ### ★ Keep it
+    ### Keep it
   zh: |-
-    ### ★ 保存成果
+    ### 保存成果
 - en: |-
     All that was learnt is in the adapter, so that is all that we saved. To use it, load the original model and put the
     adapter on top. **Merging** then adds the adapter's product into the weights, which leaves a plain model that needs
@@ -133,9 +136,9 @@ passages:
   zh: |-
     学到的东西全在适配器（adapter）里，所以我们只保存了它。使用时，先加载原来的模型，再把适配器装上去。**合并**（merge）则把适配器的乘积加进权重，得到一个普通的模型，它不需要 peft，也不比原来慢。
 - en: |-
-    ## The five cases
+    ## The doctor
   zh: |-
-    ## 五个案例
+    ## 诊断工具
 - en: |-
     So far we had a `Setup` and could measure it. On a forum you get a few sentences, a launch command or an error.
     `doctor` reads those, works out the `Setup`, and says what it had to assume. Here is the first case, "7B will not
@@ -148,60 +151,9 @@ passages:
   zh: |-
     这正是第 05 课的推理。*照描述来看*，这次训练轻松放得下，所以描述一定有误，于是诊断工具去找能解释这次失败的设置。它看不到脚本，所以它的第一条建议是一个问题。
 - en: |-
-    Before you run the next cell, say in one sentence what you would tell each of the other four.
+    `doctor` reads the other four cases too. The first "Extra" below shows that.
   zh: |-
-    运行下一个单元格之前，先想想：对另外四个案例，你会各用哪一句话来回答？
-- en: |-
-    Case
-  zh: |-
-    案例
-- en: |-
-    The complaint
-  zh: |-
-    主诉
-- en: |-
-    Lessons
-  zh: |-
-    相关课程
-- en: |-
-    [**Ten hours per epoch**](../docs/cases/ten-hours-per-epoch.md)
-  zh: |-
-    [**一个 epoch 十小时**](../docs/cases/ten-hours-per-epoch.md)
-- en: |-
-    Llama-3-8B on an RTX 3090. Would QLoRA be faster?
-  zh: |-
-    RTX 3090 上的 Llama-3-8B。QLoRA 会更快吗？
-- en: |-
-    [**Three seconds per step**](../docs/cases/three-seconds-per-step.md)
-  zh: |-
-    [**一步三秒**](../docs/cases/three-seconds-per-step.md)
-- en: |-
-    Qwen2.5-7B on an A6000. Would checkpointing be faster?
-  zh: |-
-    A6000 上的 Qwen2.5-7B。开梯度检查点会更快吗？
-- en: |-
-    [**32B on one card**](../docs/cases/32b-on-one-card.md)
-  zh: |-
-    [**单卡跑 32B**](../docs/cases/32b-on-one-card.md)
-- en: |-
-    A recipe for one A100-80GB, with ZeRO-3, offload and "QLoRA"
-  zh: |-
-    给单张 A100-80GB 的方案，用了 ZeRO-3、卸载（offload）和“QLoRA”
-- en: |-
-    [**Out of memory at 50%**](../docs/cases/out-of-memory-at-50-percent.md)
-  zh: |-
-    [**跑到 50% 时 OOM**](../docs/cases/out-of-memory-at-50-percent.md)
-- en: |-
-    Llama-3-8B on two V100s, with a cutoff of 100,000
-  zh: |-
-    两张 V100 上的 Llama-3-8B，截断长度（cutoff）为 100,000
-- en: |-
-    Only the last one has too little memory. The 100,000 reserves nothing, and the doctor estimates that length only
-    because it has not seen the data: what matters is the longest sample that the cutoff lets through. The first two
-    expect speed from a fix for memory. "32B on one card" would fit, but it cannot start, and QLoRA is not switched on.
-    Run `doctor(posts[3])` for its whole report.
-  zh: |-
-    只有最后一个是真的显存不够。那个 100,000 不预留任何显存，诊断工具按这个长度估算，只是因为它没见过数据：真正要紧的是截断长度放过去的最长样本。前两个是指望省显存的办法能提速。“单卡跑 32B”本来放得下，但它启动不了，QLoRA 也没有打开。运行 `doctor(posts[3])` 可以看到完整的报告。
+    `doctor` 也能读另外四个案例，见下面的第一节“选读”。
 - en: |-
     ## In your own run
   zh: |-
@@ -256,9 +208,90 @@ passages:
   zh: |-
     实际生效的设置，以及实测的峰值和速度
 - en: |-
-    ## With a GPU: 7B for real
+    ## ★ Key points
   zh: |-
-    ## 如果有 GPU：真刀真枪跑 7B
+    ## ★ 要点
+- en: |-
+    1. **Measure, reduce the largest component, and measure again.** The peak moves, so the next fix is a different one.
+    2. Once you have chosen what to train, take the fixes that leave the **gradients as they were**: less padding,
+       checkpointing, a chunked loss, accumulation.
+    3. Check **what took effect**, and grade the model on **held-out** samples. A run that ends proves neither.
+  zh: |-
+    1. **测量，减小最大的部分，再测量**。峰值会转移，所以下一个办法总是不一样。
+    2. 定好训练什么之后，优先用那些**不改变梯度**的办法：减少填充、梯度检查点、分块损失（chunked loss）、梯度累积。
+    3. 检查**实际生效的设置**，并在**留出集**上给模型打分。训练能跑完，这两点都证明不了。
+- en: |-
+    ## Extra: the other four cases
+  zh: |-
+    ## 选读：另外四个案例
+- en: |-
+    Before you run the next cell, say in one sentence what you would tell each of them.
+  zh: |-
+    运行下一个单元格之前，先想想：你会各用哪一句话来回答他们？
+- en: |-
+    Case
+  zh: |-
+    案例
+- en: |-
+    The complaint
+  zh: |-
+    主诉
+- en: |-
+    Lessons
+  zh: |-
+    相关课程
+- en: |-
+    [**Ten hours per epoch**](../docs/cases/ten-hours-per-epoch.md)
+  zh: |-
+    [**一个 epoch 十小时**](../docs/cases/ten-hours-per-epoch.md)
+- en: |-
+    Llama-3-8B on an RTX 3090. Would QLoRA be faster?
+  zh: |-
+    RTX 3090 上的 Llama-3-8B。QLoRA 会更快吗？
+- en: |-
+    [**Three seconds per step**](../docs/cases/three-seconds-per-step.md)
+  zh: |-
+    [**一步三秒**](../docs/cases/three-seconds-per-step.md)
+- en: |-
+    Qwen2.5-7B on an A6000. Would checkpointing be faster?
+  zh: |-
+    A6000 上的 Qwen2.5-7B。开梯度检查点会更快吗？
+- en: |-
+    [**32B on one card**](../docs/cases/32b-on-one-card.md)
+  zh: |-
+    [**单卡跑 32B**](../docs/cases/32b-on-one-card.md)
+- en: |-
+    A recipe for one A100-80GB, with ZeRO-3, offload and "QLoRA"
+  zh: |-
+    给单张 A100-80GB 的方案，用了 ZeRO-3、卸载（offload）和“QLoRA”
+- en: |-
+    [**Out of memory at 50%**](../docs/cases/out-of-memory-at-50-percent.md)
+  zh: |-
+    [**跑到 50% 时 OOM**](../docs/cases/out-of-memory-at-50-percent.md)
+- en: |-
+    Llama-3-8B on two V100s, with a cutoff of 100,000
+  zh: |-
+    两张 V100 上的 Llama-3-8B，截断长度（cutoff）为 100,000
+- en: |-
+    The first two runs fit. Their authors expect speed from a setting that only saves memory.
+  zh: |-
+    前两次训练都放得下。它们的作者指望一项只省显存的设置带来速度。
+- en: |-
+    "32B on one card" would fit too, but its command has mistakes that stop it from starting.
+  zh: |-
+    “单卡跑 32B”也放得下，但它的命令有错，根本启动不了。
+- en: |-
+    Only the last run has too little memory, because its cutoff lets a very long sample through.
+  zh: |-
+    只有最后一次训练显存不够，因为它的截断长度放进了一条非常长的样本。
+- en: |-
+    Run `doctor(posts[3])` for a whole report.
+  zh: |-
+    运行 `doctor(posts[3])` 可以看到完整的报告。
+- en: |-
+    ## Extra: 7B for real, on a GPU
+  zh: |-
+    ## 选读：在 GPU 上真正跑一次 7B
 - en: |-
     The same job at full size, as QLoRA (lesson 04). First the prediction, for your card or else for Colab's free T4. To
     use your own data, give the path of a JSON, JSON Lines, CSV or Parquet file, such as one whose samples have
@@ -272,19 +305,6 @@ passages:
     meets.
   zh: |-
     在你设置 `RUN_IT = True` 之前，下一个单元格什么都不做。它需要 NVIDIA 显卡、bitsandbytes，还要下载 15 GB。**它从未在真实的 GPU 上、也从未用 7B 模型运行过**：这段代码只在模拟的 GPU 上用小模型试过。`Watch` 会按它实际遇到的样本给出预测，并把实测的峰值列在旁边。
-- en: |-
-    ## ★ Key points
-  zh: |-
-    ## ★ 要点
-- en: |-
-    1. **Measure, reduce the largest component, and measure again.** The peak moves, so the next fix is a different one.
-    2. Once you have chosen what to train, take the fixes that leave the **gradients as they were**: less padding,
-       checkpointing, a chunked loss, accumulation.
-    3. Check **what took effect**, and grade the model on **held-out** samples. A run that ends proves neither.
-  zh: |-
-    1. **测量，减小最大的部分，再测量**。峰值会转移，所以下一个办法总是不一样。
-    2. 定好训练什么之后，优先用那些**不改变梯度**的办法：减少填充、梯度检查点、分块损失（chunked loss）、梯度累积。
-    3. 检查**实际生效的设置**，并在**留出集**上给模型打分。训练能跑完，这两点都证明不了。
 - en: |-
     ## Test yourself
   zh: |-

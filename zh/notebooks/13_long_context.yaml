@@ -5,10 +5,10 @@ passages:
   zh: |-
     # 13 · 别人是怎么训练 100,000 个 token 的？
 - en: |-
-    *About 30 minutes. This is the first lesson of part two. It builds on lessons [06](06_flash_attention.ipynb) and
+    *About 34 minutes. This is the first lesson of part two. It builds on lessons [06](06_flash_attention.ipynb) and
     [07](07_recompute.ipynb).*
   zh: |-
-    *约 30 分钟。这是第二部分的第一课，需要先学[第 06 课](06_flash_attention.ipynb)和[第 07 课](07_recompute.ipynb)。*
+    *约 34 分钟。这是第二部分的第一课，需要先学[第 06 课](06_flash_attention.ipynb)和[第 07 课](07_recompute.ipynb)。*
 - en: |-
     In [**7B will not fit in 40 GB**](../docs/cases/7b-will-not-fit-in-40-gb.md), a LoRA run died at 2,048 tokens. Yet
     other people train the same model on whole books, and the replies name their tools: "use Unsloth", "use LongLoRA",
@@ -63,41 +63,29 @@ passages:
   zh: |-
     不过，在反向传播走到某一层之前，没有谁会读它的输入。所以它可以先放在计算机自己的内存里，即**主机内存**（host RAM）。这就是**激活值卸载**（activation offloading）。（第 08 课的卸载挪的是优化器状态和权重，它们不随长度增长。）
 - en: |-
-    ### Liger's loss
-  zh: |-
-    ### Liger 的损失函数
-- en: |-
-    Lesson 07's chunked loss runs the head twice. **Liger** is a library of GPU kernels, and its loss needs only one
-    pass: it takes a few tokens, makes their logits, and at once overwrites those logits with their gradient. The kernels
-    are written in **Triton**, a language for GPU code that also has a slow interpreter for the CPU. So we can run the
-    real loss on a few tokens. Where Liger is not installed, the cell shows a recording of the same code.
-  zh: |-
-    第 07 课的分块损失（chunked loss）要把输出头（head）算两遍。**Liger** 是一个 GPU kernel 库，它的损失函数只需一遍：取少量 token，生成它们的 logits，随即用梯度把这些 logits 覆盖掉。这些 kernel 用 **Triton** 写成，这是一种编写 GPU 代码的语言，还带有一个能在 CPU 上运行的慢速解释器。所以我们可以在少量 token 上运行真正的损失函数。没装 Liger 时，单元格显示的是同一段代码的运行记录。
-- en: |-
     ### One ingredient at a time
   zh: |-
     ### 一次加一样
 - en: |-
-    Liger also has **fused kernels** for the norm, the MLP and RoPE, which is the rotation that gives queries and keys
-    their positions. A fused kernel does several operations in one, and so never stores the results between them.
+    **Liger** is a library of GPU kernels. Its loss works in chunks, like lesson 07's. It also has **fused kernels** for
+    the norm, the MLP and **RoPE**, the rotation that gives queries and keys their positions. A fused kernel does several
+    operations in one, and so never stores the results between them. Now whole steps, each with one more ingredient.
   zh: |-
-    Liger 还为归一化、MLP 和 RoPE 提供了**融合 kernel**（fused kernel）。RoPE 即旋转位置编码，它通过旋转给 query 和 key 加上位置信息。融合 kernel 把几个运算合成一个，因此从不保存中间结果。
+    **Liger** 是一个 GPU kernel 库。它的损失函数和第 07 课的一样是分块计算的。它还为归一化层、MLP 和 **RoPE**（给 query 和 key 加上位置信息的旋转）提供了**融合 kernel**。融合 kernel 把几个运算合在一起做，所以从不保存中间结果。现在跑完整的训练步，每次多加一样。
 - en: |-
-    Now whole steps, each with one more ingredient. Triton's interpreter cannot run a whole step, so here plain
-    PyTorch code takes Liger's place, and makes the same tensors. And on a CPU, the device and the host are the same RAM:
-    the offloaded copies are really made, and counted separately.
+    <details><summary>Note: what stands in for a GPU here</summary>
   zh: |-
-    现在跑完整的训练步，每次多加一样。Triton 的解释器跑不动完整的一步，所以这里用普通的 PyTorch 代码代替 Liger，产生的张量相同。另外在 CPU 上，设备和主机是同一块内存：卸载（offload）的副本确实生成了，只是分开计数。
+    <details><summary>注：这里用什么代替 GPU</summary>
 - en: |-
-    About a quarter is left, and the model learns the same. (The second bar has more activations than the first, because
-    its peak is at another moment: in the last layer's backward pass.) Here are the first and the last run over time:
+    Liger's kernels need a GPU for a whole step, so here plain PyTorch code takes their place, and makes the same tensors.
+    And on a CPU, the device and the host are the same RAM: the offloaded copies are really made, and counted separately.
   zh: |-
-    只剩下四分之一左右，而模型学到的东西不变。（第二根柱子的激活值比第一根多，是因为它的峰值在另一个时刻：最后一层的反向传播。）下面是第一次和最后一次运行随时间的变化：
+    Liger 的 kernel 要有 GPU 才能跑完整的一步，所以这里用普通的 PyTorch 代码代替，产生的张量相同。另外在 CPU 上，设备和主机是同一块内存：卸载（offload）的副本确实生成了，只是分开计数。
 - en: |-
-    On the left, the layer inputs add up during the forward pass, and the logits come on top. On the right, only one
-    layer is in memory at a time. The most that one layer needs in its backward pass is now the peak.
+    About a quarter is left, and the model learns the same. Liger's loss shrinks the pink spike. The fused kernels shorten
+    the teeth, each of which is one layer at work. Offloading removes the slope, which was the layer inputs adding up.
   zh: |-
-    左图里，各层的输入在前向传播（forward pass）中不断累加，logits 再叠在上面。右图里，同一时刻只有一层在显存里。现在的峰值（peak），就是一层在反向传播时最多需要的量。
+    大约剩下四分之一，而模型学到的东西不变。Liger 的损失函数压低了粉色的尖峰。融合 kernel 削短了锯齿，每个齿就是正在工作的一层。卸载去掉了斜坡，那是各层输入不断累加的结果。
 - en: |-
     ## Explain
   zh: |-
@@ -183,22 +171,30 @@ passages:
     - **位置插值**（position interpolation）在 RoPE 使用位置之前，先把每个位置除以一个系数。这样，在 4,096 个 token 上训练过的模型，看到的位置就都在它熟悉的范围内。
     - **线性注意力**（linear attention）用累加和代替注意力分数（attention scores）。它有很多种，所以我们测最理想的情形：一个只把三个输入加起来的“注意力”。它学不到任何有用的东西，但没有哪一种能比它更省显存。
 - en: |-
-    The shift moves the first tokens to the end of the last group, which makes the small square at the top right. Those
-    few tokens can see later ones, so LongLoRA uses its groups only for training. transformers lets us register an
-    attention function of our own:
+    transformers lets us register an attention function of our own. The folded cell does that for LongLoRA's groups, and
+    for the attention that only adds.
   zh: |-
-    错开之后，最前面的 token 被移到了最后一组的末尾，右上角的小方块就是这么来的。那几个 token 能看到后面的 token，所以 LongLoRA 只在训练时分组。transformers 允许我们注册自己的注意力函数：
+    transformers 允许我们注册自己的注意力函数。折叠的单元格注册了 LongLoRA 的分组，以及那个只做加法的注意力。
+- en: |-
+    <details><summary>Note: the small square at the top right</summary>
+  zh: |-
+    <details><summary>注：右上角的小方块</summary>
+- en: |-
+    The shift moves the first tokens to the end of the last group. Those few tokens can see later ones, so LongLoRA uses
+    its groups only for training.
+  zh: |-
+    错开之后，最前面的 token 被移到了最后一组的末尾。那几个 token 能看到后面的 token，所以 LongLoRA 只在训练时分组。
 - en: |-
     We measure the layers' forward and backward passes, on half of the length. Each variant runs twice: with a fused
     attention kernel, and with SDPA's math kernel, which stores the scores as eager attention does.
   zh: |-
     我们用一半的长度，测量各层的前向传播和反向传播。每种变体跑两次：一次用融合的注意力 kernel，一次用 SDPA 的 math kernel，后者像 eager 注意力一样会保存分数。
 - en: |-
-    Read the right column first. Where the scores are stored, smaller groups save a lot, and that is where this advice
-    comes from. But a fused kernel stores no scores, so in the left column there is almost nothing for them to save.
-    Position interpolation changes the values in RoPE's tables, and the size of no tensor.
+    Where the scores are stored, smaller groups save a lot, and that is where this advice comes from. But a fused kernel
+    stores no scores, so there is almost nothing for them to save. Position interpolation changes the values in RoPE's
+    tables, and the size of no tensor.
   zh: |-
-    先看右边一列。需要保存分数时，分组越小省得越多，这条建议就是这么来的。但融合 kernel 不存分数，所以在左边一列里，它们几乎没什么可省。位置插值改变的是 RoPE 表里的数值，不改变任何张量的大小。
+    需要保存分数时，分组越小省得越多，这条建议就是这么来的。但融合 kernel 不存分数，所以它们几乎没什么可省。位置插值改变的是 RoPE 表里的数值，不改变任何张量的大小。
 - en: |-
     ## Scale up
   zh: |-
@@ -208,9 +204,9 @@ passages:
   zh: |-
     下面是案例里的训练，A100-40GB 上的 Llama-2-7B，同样逐个加上这些办法。
 - en: |-
-    "Fits" leaves room for CUDA and for the allocator's unused memory, so it ends before a line reaches the limit.
+    "Fits" leaves room for CUDA and for the allocator's unused memory, so a solid line ends before it reaches the limit.
   zh: |-
-    “Fits”（放得下）要给 CUDA 和分配器（allocator）未用上的显存留出余地，所以曲线还没碰到上限，它就结束了。
+    “Fits”（放得下）要给 CUDA 和分配器（allocator）未用上的显存留出余地，所以实线还没碰到上限就结束了。
 - en: |-
     Offloading has two costs. The first is host RAM. Plan for up to twice the number above, because PyTorch rounds each
     block of **pinned** RAM (which a GPU can copy to directly) up to a power of two. The second is time: every input
@@ -220,18 +216,18 @@ passages:
     卸载有两项代价。第一是主机内存。请按上面数字的至多两倍来准备，因为 PyTorch 会把每块**锁页内存**（GPU 可以直接往里复制）向上取整到二的幂。第二是时间：每个输入都要过两次 PCIe。在这个长度下，这只占一步的一小部分，因为注意力的计算量仍随长度平方增长。
 - en: |-
     Start from the first preset, and choose Qwen2.5-7B, whose vocabulary is almost five times as large. Which ingredient
-    saves most now? And does it fit with all three?
+    saves most now? And how long a sequence fits with all three?
   zh: |-
-    从第一个预设开始，选词表（vocabulary）几乎是五倍大的 Qwen2.5-7B。现在哪一样省得最多？三样都用上，放得下吗？
+    从第一个预设开始，选词表（vocabulary）几乎是五倍大的 Qwen2.5-7B。现在哪一样省得最多？三样都用上，放得下多长的序列？
 - en: |-
     <details><summary><b>Answer</b></summary>
   zh: |-
     <details><summary><b>答案</b></summary>
 - en: |-
     Qwen2.5-7B starts at 204.2 GiB. Liger's loss saves 143.9 GiB, the fused kernels 11.9 GiB and offloading 17.3 GiB. So
-    here the loss matters most. With all three it takes 31.1 GiB, and fits.
+    here the loss matters most. With all three, sequences fit up to 121,792 tokens.
   zh: |-
-    Qwen2.5-7B 起初是 204.2 GiB。Liger 的损失函数省 143.9 GiB，融合 kernel 省 11.9 GiB，卸载省 17.3 GiB。所以这里损失函数最重要。三样都用上是 31.1 GiB，放得下。
+    Qwen2.5-7B 起初是 204.2 GiB。Liger 的损失函数省 143.9 GiB，融合 kernel 省 11.9 GiB，卸载省 17.3 GiB。所以这里损失函数最重要。三样都用上，最长放得下 121,792 个 token。
 - en: |-
     ### Where sequence parallelism begins
   zh: |-
@@ -249,6 +245,10 @@ passages:
     this, but you will write that exchange in the lab.
   zh: |-
     再往上，就必须切分*序列*了。在**序列并行**（sequence parallelism；也叫上下文并行）中，$n$ 张 GPU 各持有 $1/n$ 的 token。归一化、MLP 和损失都是对每个 token 单独计算的，不用改动。只有注意力需要其他 token。Ulysses 方法让各 GPU 在注意力之前交换数据，使每张卡拿到 $1/n$ 的注意力头的全部 token。于是每张 GPU 的激活值降到约 $1/n$。`Setup` 没有对此建模，不过你会在实验里亲手写出这次交换。
+- en: |-
+    <details><summary>Note: a tiled MLP</summary>
+  zh: |-
+    <details><summary>注：分块的 MLP</summary>
 - en: |-
     One step remains before you need more GPUs. The MLP can also run on a few tokens at a time, as the loss does. Unsloth
     and axolotl call that a **tiled MLP**. We have not measured it.
@@ -304,10 +304,17 @@ passages:
     accelerate 的 `ParallelismConfig` 里的 `sp_size` 或 `cp_size`
 - en: |-
     In Unsloth, offloading is `use_gradient_checkpointing="unsloth"`. In every trainer it needs checkpointing to be on.
+  zh: |-
+    在 Unsloth 里，卸载对应 `use_gradient_checkpointing="unsloth"`。不管哪个训练框架，都要先开启梯度检查点。
+- en: |-
+    <details><summary>Note: TRL's own offloading</summary>
+  zh: |-
+    <details><summary>注：TRL 自己的卸载</summary>
+- en: |-
     TRL also has `activation_offloading=True`, which moves *every* saved tensor and copies while the GPU works, so up to
     five tensors stay on the card a little longer.
   zh: |-
-    在 Unsloth 里，卸载对应 `use_gradient_checkpointing="unsloth"`。不管哪个训练框架，都要先开启梯度检查点。TRL 还有 `activation_offloading=True`，它会挪走*每一个*保存的张量，并且趁 GPU 计算时复制，所以最多有五个张量会在卡上多留一会儿。
+    TRL 还有 `activation_offloading=True`，它会挪走*每一个*保存的张量，并且趁 GPU 计算时复制，所以最多有五个张量会在卡上多留一会儿。
 - en: |-
     To see that offloading took effect, run one step with it and one without. The peak should fall by about layers ×
     tokens × width × 2 bytes, and the process's RAM should rise by at least as much.
@@ -328,6 +335,17 @@ passages:
     1. 用了融合注意力和梯度检查点之后，仍有三样东西随长度增长：**logits、一层的激活值，以及每一层的输入**。Liger 的损失函数、融合 kernel 和卸载各减少其中一样，而且都不改变模型学到的东西。
     2. **LongLoRA 和线性注意力省的是时间**，与融合 kernel 相比几乎不省显存。位置插值两样都不省。
     3. 如果连一层在整条序列上都放不下，就把序列分给多张 GPU：**序列并行**。
+- en: |-
+    ## Extra: Liger's real loss
+  zh: |-
+    ## 选读：Liger 真正的损失函数
+- en: |-
+    Lesson 07's chunked loss runs the head twice. **Liger** is a library of GPU kernels, and its loss needs only one
+    pass: it takes a few tokens, makes their logits, and at once overwrites those logits with their gradient. The kernels
+    are written in **Triton**, a language for GPU code that also has a slow interpreter for the CPU. So we can run the
+    real loss on a few tokens. Where Liger is not installed, the cell shows a recording of the same code.
+  zh: |-
+    第 07 课的分块损失（chunked loss）要把输出头（head）算两遍。**Liger** 是一个 GPU kernel 库，它的损失函数只需一遍：取少量 token，生成它们的 logits，随即用梯度把这些 logits 覆盖掉。这些 kernel 用 **Triton** 写成，这是一种编写 GPU 代码的语言，还带有一个能在 CPU 上运行的慢速解释器。所以我们可以在少量 token 上运行真正的损失函数。没装 Liger 时，单元格显示的是同一段代码的运行记录。
 - en: |-
     ## Test yourself
   zh: |-

@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 14 · 30B 的混合专家模型算 3B 模型吗？
 - en: |-
-    *About 30 minutes. It builds on lessons 00, 03 and 04.*
+    *About 25 minutes. It builds on lessons 00, 03 and 04.*
   zh: |-
-    *约 30 分钟。需要先学第 00、03 和 04 课。*
+    *约 25 分钟。需要先学第 00、03 和 04 课。*
 - en: |-
     In [**32B on one card**](../docs/cases/32b-on-one-card.md), LoRA on a 32B model fills most of an 80 GB card. A newer
     model of about that size is called Qwen3-30B-A3B, where "A3B" says that only 3 billion parameters are *active*. So
@@ -53,44 +53,10 @@ passages:
   zh: |-
     **FLOPs 看激活参数，显存看总参数**。从 8 个专家里选 8 个时，没有谁闲着，峰值（peak）却仍高于稠密孪生版。这是因为每个 token 都要为它的每个专家复制一份。
 - en: |-
-    ### Does the routing matter?
+    There are always tokens × 8 copies, whichever experts the router picks. So the memory does not depend on your data.
+    The "Extra" below tests that.
   zh: |-
-    ### 路由结果有影响吗？
-- en: |-
-    Which experts a token picks depends on the data. Could a bad batch, in which all tokens pick the same experts, need
-    more memory? To find out, we set the router's weights to zero. Then all scores are equal, and every token picks the
-    same 8 experts. That is as uneven as routing can be.
-  zh: |-
-    token 选哪些专家取决于数据。会不会有某个糟糕的 batch，所有 token 都选了同样的专家，因而需要更多显存？为了弄清楚，我们把路由器的权重设为零。这样所有分数都相等，每个 token 都选同样的 8 个专家。路由再不均匀也不过如此。
-- en: |-
-    We try it with both ways in which transformers runs the experts:
-  zh: |-
-    transformers 有两种运行专家的方式，我们都试一试：
-- en: |-
-    - `"eager"` is a **loop** in Python. It runs one expert after the other, each on its own tokens.
-    - `"grouped_mm"`, the default, sorts the copies by expert. Then one **grouped product** does all the experts' work.
-      A T4 or V100 has no such product, so there transformers runs a **fallback**: another loop.
-  zh: |-
-    - `"eager"` 是 Python 里的**循环**。它逐个运行专家，每个专家处理自己的 token。
-    - `"grouped_mm"` 是默认方式，它把 token 的副本按专家排序，然后用一次**分组矩阵乘法**（grouped product）完成所有专家的计算。T4 和 V100 没有这种运算，所以 transformers 在这些卡上改用**后备实现**（fallback）：另一个循环。
-- en: |-
-    In each pair, uneven routing leaves the peak as it was. The saved tensors have one row for each copy of a token, and
-    there are always tokens × 8 copies. So `estimate` and `dry_run` need not know your data. (That changes when the
-    experts are divided between GPUs, which is called expert parallelism. Then the GPU with the popular experts gets more
-    tokens.)
-  zh: |-
-    在每一对里，路由不均匀都不改变峰值。保存的张量里，token 的每个副本占一行，而副本总是有 token 数 × 8 个。所以 `estimate` 和 `dry_run` 不需要知道你的数据。（如果把专家分到不同的 GPU 上，也就是专家并行，情况就不同了：热门专家所在的 GPU 会分到更多 token。）
-- en: |-
-    The loop starts several operations for each expert that it visits. A CPU is busy with the arithmetic anyway. But a GPU
-    finishes such small products at once, and then waits for Python to start the next. If an MoE trains slowly on a card
-    that shows little use, look for this loop first.
-  zh: |-
-    循环每访问一个专家，都要启动好几个运算。CPU 反正也忙于计算，无所谓。但 GPU 转眼就能算完这么小的乘法，然后干等 Python 启动下一个。如果 MoE 训练很慢，显卡利用率又很低，先查是不是这个循环。
-- en: |-
-    On a T4 or V100, the fallback's pair is higher than the loop's. It works out a gradient for all the experts' weights,
-    even when they are frozen.
-  zh: |-
-    在 T4 或 V100 上，后备实现的那一对比循环的更高。它会为所有专家的权重计算梯度，即使这些权重已经冻结。
+    不管路由器选了哪些专家，副本总是 token 数 × 8 份。所以显存与你的数据无关。下面的“选读”检验了这一点。
 - en: |-
     ### Adapters on experts, and 4 bits
   zh: |-
@@ -101,11 +67,11 @@ passages:
   zh: |-
     transformers 5 把一层的所有专家存在两个很大的 3 维张量里。它们不是 `Linear` 层，有两个库因此对它们区别对待。看看常见的方案会怎样。
 - en: |-
-    peft cannot put an adapter *beside* a grouped product. So it makes a new tensor, the weights plus B × A, and runs
+    All the experts run in one **grouped product**, and peft cannot put an adapter *beside* that. So it makes a new tensor, the weights plus B × A, and runs
     the product on that. The backward pass needs this tensor, so **each layer holds a second copy of its experts**. That
     is the grey part. Checkpointing limits it to one layer at a time.
   zh: |-
-    peft 没法把适配器放在分组矩阵乘法的*旁边*。于是它新建一个张量，等于权重加上 B × A，再拿它去做乘法。反向传播（backward pass）需要这个张量，所以**每一层都多存了一份自己的专家**，这就是灰色部分。开了梯度检查点（gradient checkpointing），同一时刻就只有一层的。
+    所有专家都在一次**分组矩阵乘法**（grouped product）里运行，而 peft 没法把适配器放在它的*旁边*。于是它新建一个张量，等于权重加上 B × A，再拿它去做乘法。反向传播（backward pass）需要这个张量，所以**每一层都多存了一份自己的专家**，这就是灰色部分。开了梯度检查点（gradient checkpointing），同一时刻就只有一层的。
 - en: |-
     Now QLoRA. We load both models in 4 bits, and look only at the weights.
   zh: |-
@@ -133,10 +99,19 @@ passages:
     2. 每个 token 要为它的 $k$ 个专家各复制一份。每个副本保存三个专家宽度的张量，这和任何 MLP 一样；还保存两个隐藏维度（hidden size）宽的张量：排序之前和之后的结果。
     3. 给专家加了适配器时，每个副本还要保存它的两个输入，每一层还要把专家的权重再存一份。
 - en: |-
-    The fallback of a T4 or V100 always saves those two inputs, for the gradient that it does not need. That gradient is
-    larger than the logits, so it sets the peak.
+    <details><summary>Note: on a T4 or V100</summary>
   zh: |-
-    T4 或 V100 的后备实现总是保存这两个输入，用来计算那个它并不需要的梯度。这个梯度比 logits 还大，所以峰值由它决定。
+    <details><summary>注：在 T4 或 V100 上</summary>
+- en: |-
+    These cards have no grouped product, so transformers runs a **fallback**. It works out a gradient for all the
+    experts' weights, even when they are frozen, and saves the two inputs for that. The gradient is larger than the
+    logits, so it sets the peak.
+  zh: |-
+    这些卡没有分组矩阵乘法，所以 transformers 会运行一个**后备实现**（fallback）。即使专家的权重是冻结的，它也会为全部专家的权重算出梯度，并为此保存那两个输入。这个梯度比 logits 还大，所以峰值由它决定。
+- en: |-
+    <details><summary>Note: where the formula is a little off</summary>
+  zh: |-
+    <details><summary>注：公式略有偏差的地方</summary>
 - en: |-
     The formula is a little low with adapters on the experts. The backward pass also makes a gradient for one whole
     copied tensor, from which it gets those of A and B.
@@ -148,20 +123,6 @@ passages:
   zh: |-
     如果用的是 Colab 自带的 transformers 5.21，这些步骤会少占 6 MiB 左右。那个版本只把专家的结果保存一份；公式依据的是较新的版本，它们保存两份。
 - en: |-
-    ### Another misleading name: a 270M model
-  zh: |-
-    ### 另一个误导人的名字：270M 模型
-- en: |-
-    A model's name tells you its weights. It says nothing of the logits, which depend on the vocabulary. Gemma 3 has
-    262,144 tokens in its vocabulary, even at its smallest size. We keep only one of its layers, and measure what each
-    further token costs.
-  zh: |-
-    模型的名字只告诉你权重有多大，却没提 logits，而后者取决于词表（vocabulary）。Gemma 3 的词表有 262,144 个 token，最小的型号也不例外。我们只保留它的一层，测一测每多一个 token 要花多少。
-- en: |-
-    So a few hundred tokens take as much memory as all of this model's weights. Lesson 07's chunked loss is the fix.
-  zh: |-
-    可见几百个 token 占的显存，就抵得上这个模型的全部权重。解决办法是第 07 课的分块损失（chunked loss）。
-- en: |-
     ## Scale up
   zh: |-
     ## 放大到真实规模
@@ -171,19 +132,17 @@ passages:
     下面是真正的 Qwen3-30B-A3B 和一个稠密的 3B 模型，都在 80 GB 的卡上。
 - en: |-
     What does help is sharding, because it divides the stored weights. Start from "30B-A3B", choose the RTX 4090 and FSDP,
-    and add GPUs. How many does it need? Then go back to one GPU without sharding, and choose gemma-3-270m with batch 4.
-    Does that small model fit?
+    and add GPUs. How many does it need?
   zh: |-
-    真正管用的是分片（sharding），因为它分摊的是存着的全部权重。从“30B-A3B”开始，选 RTX 4090 和 FSDP，再增加 GPU。需要几张？然后回到单卡、不分片，选 gemma-3-270m，batch 设为 4。这么小的模型放得下吗？
+    真正管用的是分片（sharding），因为它分摊的是存着的全部权重。从“30B-A3B”开始，选 RTX 4090 和 FSDP，再增加 GPU。需要几张？
 - en: |-
     <details><summary><b>Answer</b></summary>
   zh: |-
     <details><summary><b>答案</b></summary>
 - en: |-
-    Qwen3-30B-A3B needs 4 of them, with 18.7 GiB on each. gemma-3-270m does not fit: it takes 24.7 GiB, of which 24.0 GiB
-    are logits. With the chunked loss it takes 1.5 GiB.
+    Qwen3-30B-A3B needs 4 of them, with 18.7 GiB on each.
   zh: |-
-    Qwen3-30B-A3B 需要 4 张，每张占 18.7 GiB。gemma-3-270m 放不下：它要 24.7 GiB，其中 24.0 GiB 是 logits。用分块损失就只要 1.5 GiB。
+    Qwen3-30B-A3B 需要 4 张，每张占 18.7 GiB。
 - en: |-
     ## Check the advice
   zh: |-
@@ -236,13 +195,51 @@ passages:
     ## 要点
 - en: |-
     1. In a mixture of experts, **FLOPs follow the active parameters, and memory follows the stored ones**.
-    2. The experts are not `Linear` layers. **4-bit loading skips them**, and adapters on them make peft **copy their
-       weights**. Adapt attention only, and shard.
-    3. A model's name gives only its weights. With a large vocabulary, **the logits** of a small model can fill a card.
+    2. The experts are not `Linear` layers, so **4-bit loading skips them**. To fit a small card, shard the weights.
+    3. Adapters on the experts make peft **copy their weights**. Adapt attention only.
   zh: |-
     1. 在混合专家模型里，**FLOPs 看激活参数，显存看总参数**。
-    2. 专家不是 `Linear` 层。**4 位加载会跳过它们**，给它们加适配器则会让 peft **复制它们的权重**。请只给注意力加适配器，并且做分片。
-    3. 模型的名字只说明权重的大小。词表很大时，小模型的 **logits** 也能占满一张卡。
+    2. 专家不是 `Linear` 层，所以 **4 位加载会跳过它们**。想放进小显卡，就对权重分片。
+    3. 给专家加适配器会让 peft **复制它们的权重**。请只给注意力加适配器。
+- en: |-
+    ## Extra: does the routing matter?
+  zh: |-
+    ## 选读：路由结果有影响吗？
+- en: |-
+    Which experts a token picks depends on the data. Could a bad batch, in which all tokens pick the same experts, need
+    more memory? To find out, we set the router's weights to zero. Then all scores are equal, and every token picks the
+    same 8 experts. That is as uneven as routing can be.
+  zh: |-
+    token 选哪些专家取决于数据。会不会有某个糟糕的 batch，所有 token 都选了同样的专家，因而需要更多显存？为了弄清楚，我们把路由器的权重设为零。这样所有分数都相等，每个 token 都选同样的 8 个专家。路由再不均匀也不过如此。
+- en: |-
+    We try it with both ways in which transformers runs the experts:
+  zh: |-
+    transformers 有两种运行专家的方式，我们都试一试：
+- en: |-
+    - `"eager"` is a **loop** in Python. It runs one expert after the other, each on its own tokens.
+    - `"grouped_mm"`, the default, sorts the copies by expert. Then one **grouped product** does all the experts' work.
+      A T4 or V100 has no such product, so there transformers runs a **fallback**: another loop.
+  zh: |-
+    - `"eager"` 是 Python 里的**循环**。它逐个运行专家，每个专家处理自己的 token。
+    - `"grouped_mm"` 是默认方式，它把 token 的副本按专家排序，然后用一次**分组矩阵乘法**（grouped product）完成所有专家的计算。T4 和 V100 没有这种运算，所以 transformers 在这些卡上改用**后备实现**（fallback）：另一个循环。
+- en: |-
+    In each pair, uneven routing leaves the peak as it was. The saved tensors have one row for each copy of a token, and
+    there are always tokens × 8 copies. So `estimate` and `dry_run` need not know your data. (That changes when the
+    experts are divided between GPUs, which is called expert parallelism. Then the GPU with the popular experts gets more
+    tokens.)
+  zh: |-
+    在每一对里，路由不均匀都不改变峰值。保存的张量里，token 的每个副本占一行，而副本总是有 token 数 × 8 个。所以 `estimate` 和 `dry_run` 不需要知道你的数据。（如果把专家分到不同的 GPU 上，也就是专家并行，情况就不同了：热门专家所在的 GPU 会分到更多 token。）
+- en: |-
+    The loop starts several operations for each expert that it visits. A CPU is busy with the arithmetic anyway. But a GPU
+    finishes such small products at once, and then waits for Python to start the next. If an MoE trains slowly on a card
+    that shows little use, look for this loop first.
+  zh: |-
+    循环每访问一个专家，都要启动好几个运算。CPU 反正也忙于计算，无所谓。但 GPU 转眼就能算完这么小的乘法，然后干等 Python 启动下一个。如果 MoE 训练很慢，显卡利用率又很低，先查是不是这个循环。
+- en: |-
+    On a T4 or V100, the fallback's pair is higher than the loop's. It works out a gradient for all the experts' weights,
+    even when they are frozen.
+  zh: |-
+    在 T4 或 V100 上，后备实现的那一对比循环的更高。它会为所有专家的权重计算梯度，即使这些权重已经冻结。
 - en: |-
     ## Test yourself
   zh: |-

@@ -5,9 +5,9 @@ passages:
   zh: |-
     # 15 · DPO 和 GRPO 多出了什么？
 - en: |-
-    *About 30 minutes, after lessons 03 and 07.*
+    *About 32 minutes, after lessons 03 and 07.*
   zh: |-
-    *约 30 分钟，请先学完第 03 课和第 07 课。*
+    *约 32 分钟，请先学完第 03 课和第 07 课。*
 - en: |-
     [Our five cases](../docs/cases/README.md) all train on given texts, so this lesson starts from
     [a public report on TRL](https://github.com/huggingface/trl/issues/4511). Its author trains with GRPO, halves the

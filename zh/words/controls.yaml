@@ -155,12 +155,6 @@ passages:
   zh: 5 亿
 - en: empty_cache() after each step
   zh: 每步之后 empty_cache()
-- en: Full, {0} tokens
-  zh: 全量，{0} 个 token
-- en: LoRA, {0} tokens
-  zh: LoRA，{0} 个 token
-- en: LoRA, {0} tokens, checkpointing
-  zh: LoRA，{0} 个 token，梯度检查点
 - en: LoRA, loaded in bf16
   zh: LoRA，以 bf16 加载
 - en: LoRA, fp32 + autocast
@@ -199,36 +193,12 @@ passages:
   zh: fp32，梯度检查点
 - en: bf16, eager attention
   zh: bf16，eager 注意力
-- en: '{0} × {1} tokens, eager'
-  zh: '{0} × {1} 个 token，eager'
-- en: '{0} × {1} tokens, SDPA'
-  zh: '{0} × {1} 个 token，SDPA'
-- en: '{0} × {1} tokens, flash-attn'
-  zh: '{0} × {1} 个 token，flash-attn'
-- en: '{0} tokens, checkpointing, eager'
-  zh: '{0} 个 token，梯度检查点，eager'
-- en: '{0} tokens, checkpointing, SDPA'
-  zh: '{0} 个 token，梯度检查点，SDPA'
 - en: '{0} × {1} tokens'
   zh: '{0} × {1} 个 token'
 - en: + checkpointing
   zh: + 梯度检查点
 - en: + chunked loss
   zh: + 分块损失
-- en: + batch {0}, accumulation {1}
-  zh: + 批大小 {0}，梯度累积 {1}
-- en: Checkpointing and chunked loss, {0} × {1} tokens
-  zh: 梯度检查点和分块损失，{0} × {1} 个 token
-- en: LoRA, {0} GPU
-  zh: LoRA，{0} 张卡
-- en: + ZeRO-3, offload optimizer
-  zh: + ZeRO-3，卸载优化器
-- en: + ZeRO-3, offload all
-  zh: + ZeRO-3，全部卸载
-- en: LoRA, {0} GPUs, ZeRO-3
-  zh: LoRA，{0} 张卡，ZeRO-3
-- en: Full, {0} GPUs, ZeRO-3
-  zh: 全量，{0} 张卡，ZeRO-3
 - en: '{0} × {1}, as in the post'
   zh: '{0} × {1}，与帖子相同'
 - en: '{0} × {1}, checkpointing'
@@ -237,10 +207,6 @@ passages:
   zh: '{0} × {1}，梯度累积 {2}'
 - en: Math kernel
   zh: math kernel（不融合）
-- en: Fused kernel
-  zh: 融合 kernel
-- en: Fused, chunked loss
-  zh: 融合 kernel，分块损失
 - en: SDPA and checkpointing
   zh: SDPA 和梯度检查点
 - en: + Liger's loss
@@ -253,16 +219,12 @@ passages:
   zh: 30B-A3B，4 位加载
 - en: 30B-A3B, all-linear
   zh: 30B-A3B，所有线性层
-- en: 30B-A3B, all-linear, no checkpointing
-  zh: 30B-A3B，所有线性层，不用梯度检查点
 - en: SFT, one sequence
   zh: SFT，一条序列
 - en: DPO, one pair
   zh: DPO，一对
 - en: GRPO, batch {0}, accumulation {1}
   zh: GRPO，批大小 {0}，梯度累积 {1}
-- en: The same, with {0}% for vLLM
-  zh: 同上，{0}% 的显存给 vLLM
 - en: fits
   zh: 放得下
 - en: tight
@@ -351,8 +313,6 @@ passages:
   zh: 下限 {0} 秒，正常为 {1} 到 {2} 秒
 - en: 'yours: {0} s'
   zh: 你的：{0} 秒
-- en: below the lower bound
-  zh: 低于下限
 - en: healthy runs
   zh: 正常的训练
 - en: It runs
@@ -501,3 +461,37 @@ passages:
   zh: 节省 {0} GiB，每个 token 的耗时 +{1}%，每张卡需要 {2} GiB 主机内存
 - en: Possible causes, the likeliest first. What you gave does not settle it
   zh: 可能的原因，最可能的排在前面。你给的信息还不足以确定
+- en: LoRA in bf16, checkpointing
+  zh: bf16 的 LoRA，开梯度检查点
+- en: ZeRO-2, optimizer offloaded
+  zh: ZeRO-2，卸载优化器
+- en: ZeRO-3, weights offloaded too
+  zh: ZeRO-3，连权重也卸载
+- en: LoRA, in bf16
+  zh: LoRA，bf16
+- en: The same, twice the tokens
+  zh: 同上，token 数加倍
+- en: Full, in fp32
+  zh: 全量微调，fp32
+- en: Fused attention
+  zh: 融合注意力
+- en: The flash-attn package
+  zh: flash-attn 包
+- en: Eager
+  zh: eager 注意力
+- en: + batch {0}, with accumulation
+  zh: + batch {0}，加梯度累积
+- en: lower bound
+  zh: 下限
+- en: 'Longest sequence that fits:'
+  zh: 放得下的最长序列：
+- en: '{0} tokens (estimated).'
+  zh: '{0} 个 token（估算）。'
+- en: None, with these settings.
+  zh: 按这些设置，多短都放不下。
+- en: '{0} GiB cross to the host and back per step (estimated).'
+  zh: 每步有 {0} GiB 在显卡与主机之间传输（估算）。
+- en: '{0} MiB cross to the host and back per step (estimated).'
+  zh: 每步有 {0} MiB 在显卡与主机之间传输（估算）。
+- en: The accumulation was raised. GRPO needs all the completions of a prompt in one update.
+  zh: 梯度累积已调高。GRPO 要求一个提示的所有回答都在同一次更新里。

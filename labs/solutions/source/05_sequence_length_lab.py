@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Lab 05 · Predict a long run from short ones
 #
-# *About 16 minutes, after [lesson 05](../notebooks/05_sequence_length.ipynb). The stretch takes 7 minutes more.*
+# *About 17 minutes, after [lesson 05](../notebooks/05_sequence_length.ipynb). The stretch takes 7 minutes more.*
 #
 # The lesson built its formula from the model's shape. For a model that you do not know, there is a quicker way:
 # measure three short steps, and fit the terms to them. You will do that, turn it into a length limit, and then

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Lab 09 · Find what slows a loop
 #
-# *About 39 minutes, after [lesson 09](../notebooks/09_speed.ipynb). The stretch takes 10 minutes more.*
+# *About 40 minutes, after [lesson 09](../notebooks/09_speed.ipynb). The stretch takes 10 minutes more.*
 #
 # Timings differ from one machine to the next, so nothing here is timed. You
 # will read a profile, and then make a loop faster in ways that can be counted.
