@@ -100,6 +100,6 @@ def _render(
         html |= reply_to(f"{module}.{part}", state, edition.language, root_from(page))["html"]
     # Markdown would end the HTML at an empty line, which a block of settings may have.
     html = {part: text.replace("\n", "&#10;") for part, text in html.items()}
-    description = {"module": module, "state": state, "later": later}
-    description |= {name: values.get(name) for name in ("presets", "kept")}
+    presets, kept = values.get("presets"), values.get("kept")
+    description = {"module": module, "state": state, "later": later, "presets": presets, "kept": kept}
     return edition.render(template, page, widget=description, html=html, **values)

@@ -407,8 +407,9 @@ advice(
 # ## Extra: every tensor that a layer saves
 
 # %% [markdown]
-# The course's formulas keep the diagram's list, with transformers' own names: `q_proj` is the matrix that makes the queries,
-# and `silu` is the MLP's activation function. Each tensor has a row for every token. Let's print the list, and count.
+# The course's formulas keep the diagram's list, with transformers' own names: `q_proj` is the matrix that makes the
+# queries, and `silu` is the MLP's activation function. Each tensor has a row for every token. Let's print the list,
+# and count.
 
 # %%
 saved = saved_in_a_layer(short)

@@ -98,7 +98,7 @@ long_runs = sweep({name: runs[name].setup.replace(**longer) for name in ("16-bit
 long_ratio = long_runs["QLoRA"].peak_bytes / long_runs["16-bit"].peak_bytes
 bars(
     long_runs,
-    f"On {longer['seq_len']:,} tokens, without checkpointing, it takes {long_ratio:.0%}: it does not reduce activations, and int8 adds to them",
+    f"On {longer['seq_len']:,} tokens, without checkpointing, QLoRA takes {long_ratio:.0%}: it does not reduce activations, and int8 adds to them",
 )
 
 # %% [markdown]

@@ -51,9 +51,9 @@ guess
 # %% [markdown]
 # ## ★ Measure
 #
-# Here is eager attention, complete. Each token's query scores every token's key. A **mask** hides the tokens that come later.
-# **Softmax** turns each token's scores into weights that add up to 1, and the result is the weighted mean of the
-# values.
+# Here is eager attention, complete. Each token's query scores every token's key. A **mask** hides the tokens that come
+# later. **Softmax** turns each token's scores into weights that add up to 1, and the result is the weighted mean of
+# the values.
 
 # %%
 torch.manual_seed(0)

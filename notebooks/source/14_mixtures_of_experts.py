@@ -142,9 +142,9 @@ bars(
 )
 
 # %% [markdown]
-# All the experts run in one **grouped product**, and peft cannot put an adapter *beside* that. So it makes a new tensor, the weights plus B × A, and runs
-# the product on that. The backward pass needs this tensor, so **each layer holds a second copy of its experts**. That
-# is the grey part. Checkpointing limits it to one layer at a time.
+# All the experts run in one **grouped product**, and peft cannot put an adapter *beside* that. So it makes a new
+# tensor, the weights plus B × A, and runs the product on that. The backward pass needs this tensor, so **each layer
+# holds a second copy of its experts**. That is the grey part. Checkpointing limits it to one layer at a time.
 #
 # Now QLoRA. We load both models in 4 bits, and look only at the weights.
 

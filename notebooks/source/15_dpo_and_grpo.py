@@ -179,7 +179,8 @@ timelines(
 # %% [markdown]
 # The figure shows generation, and then two of the micro-batches. The KV cache (yellow) is the same on both sides,
 # because **TRL generates for all the micro-batches of a step at once**: batch size × accumulation sequences. Once
-# generation is the peak, a smaller batch with more accumulation saves nothing. That is also the answer that the report got.
+# generation is the peak, a smaller batch with more accumulation saves nothing. That is also the answer that the report
+# got.
 #
 # ## Explain
 #

@@ -268,6 +268,15 @@ def test_a_lesson_hides_its_answer_until_the_guess_and_its_widget_is_live(visit)
     shows(page, presets[-1].replace(lora_rank=108, method="full"))
     expect(widget.get_by_role("spinbutton", name=re.compile("LoRA"))).to_be_disabled()
     expect(widget.locator(".verdict")).to_have_text("显存不足")
+    widget.locator("[data-field=model]").select_option(label="Llama-3-8B")
+    widget.get_by_label("从这里开始").select_option(index=0)
+    shows(page, presets[0].replace(model="Llama-3-8B"))
+    expect(widget).to_contain_text("放得下的最长序列")
+
+    extra = page.locator("details.extra")
+    expect(extra.get_by_text("use_llama_pro").last).to_be_hidden()
+    extra.locator("summary").first.click()
+    expect(extra.get_by_text("use_llama_pro").last).to_be_visible()
 
 
 @pytest.mark.parametrize(("stored", "state"), [("35", "made"), ("skipped", "skipped")])

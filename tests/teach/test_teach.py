@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 
-from vramlab import Setup, about, common_gpus, estimate, find_gpu, gpu_names, model_names, plan, size
+from vramlab import Setup, about, common_gpus, estimate, find_gpu, gpu_names, model_names, plan
 from vramlab.teach import Explorer, Guess, PasteBox, Planner, advice, bars, curves, saved_for_backward
 from vramlab.teach.fields import CONTROLS
 from vramlab.teach.roofline import Work, roofline, time_operations

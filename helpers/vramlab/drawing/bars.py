@@ -9,7 +9,7 @@ from matplotlib.patches import Patch
 from ..catalog import model_label
 from ..errors import SetupError
 from ..report import Report
-from ..units import GiB, about, size
+from ..units import GiB, about
 from .caption import caption
 from .labels import COLOURS, DARK_PARTS, IN_LEGEND, row_label, row_remark, unit_for
 from .style import BAR, HATCHED, INK, TEXT_SIZE, Picture, axes_for_rows, finish, legend_above, limit_line
@@ -21,7 +21,7 @@ def report_bar(report: Report) -> Picture:
     setup = report.setup
     cuts = [f"first {n:,} {what}" for n, what in ((setup.layers, "layers"), (setup.vocab, "tokens")) if n]
     model = model_label(setup.model) + (f" ({', '.join(cuts)})" if cuts else "")
-    title = f"{model} peaks at {size(report.peak_bytes)}, in the {report.peak_phase} phase"
+    title = f"{model} peaks at {about(report.peak_bytes)}, in the {report.peak_phase} phase"
     return bars({row_label(setup): report}, title, note=" ".join(report.warnings))
 
 

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import offset_copy
 
-INK, FAINT, OVER_THE_LIMIT = "#222222", "#666666", "#FADBD7"
+INK, FAINT, SHADE = "#222222", "#666666", "#F0F0F0"
 HATCHED: dict[str, Any] = {"facecolor": "white", "edgecolor": "#888888", "hatch": "////", "linewidth": 0.5}  # no tensor
 # A narrow figure keeps its text readable when a small window scales it down.
 WIDTH = 6.4  # inches
@@ -89,13 +89,9 @@ def axes_for_rows(
     return axes
 
 
-def _rows_of(axes: Axes) -> Any:
-    return np.arange(round(axes.get_ylim()[0]) + 1)
-
-
 def line_across_rows(axes: Axes, at: float, **look: Any) -> None:
     """A vertical line on `axes_for_rows`. It crosses each bar, and leaves out the labels between them."""
-    rows = _rows_of(axes)
+    rows = np.arange(round(axes.get_ylim()[0]) + 1)
     axes.vlines([at] * len(rows), rows - BAR / 2 - 0.02, rows + BAR / 2 + 0.04, color=INK, linewidth=2, **look)
 
 
@@ -103,7 +99,7 @@ def limit_line(axes: Axes, at: float, label: str) -> None:
     """Shades all that is over the limit, and names it above the axes. Set the horizontal range first."""
     low, high = axes.get_xlim()
     side = "right" if at > low + 0.8 * (high - low) else "left" if at < low + 0.2 * (high - low) else "center"
-    axes.barh(_rows_of(axes), high - at, BAR, left=at, color=OVER_THE_LIMIT, zorder=0)
+    axes.axvspan(at, high, color=SHADE, linewidth=0, zorder=0)
     line_across_rows(axes, at)
     look: dict[str, Any] = {"va": "bottom", "size": TEXT_SIZE, "color": INK, "parse_math": False}
     axes.text(at, 1.01, label, transform=axes.get_xaxis_transform(), ha=side, **look)

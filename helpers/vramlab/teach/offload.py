@@ -8,7 +8,7 @@ from matplotlib.patches import Patch
 from ..drawing.bars import stack
 from ..drawing.caption import caption
 from ..drawing.labels import VERDICTS, unit_for
-from ..drawing.style import BAR, FAINT, TEXT_SIZE, Picture, axes_for_rows, finish, legend_above, line_across_rows
+from ..drawing.style import BAR, FAINT, SHADE, TEXT_SIZE, Picture, axes_for_rows, finish, legend_above, line_across_rows
 from ..report import Report
 from ..units import about, in_unit
 
@@ -45,7 +45,7 @@ def device_and_host(reports: Mapping[str, Report], title: str, note: str = "") -
     of_host = [tick for tick in ticks if host_starts + tick <= end]
     places = of_device + [host_starts + tick for tick in of_host]
     axes.set_xticks(places, [f"{tick:,.0f}" for tick in of_device + of_host])
-    axes.axvspan(host_starts, end, color="#F0F0F0", linewidth=0, zorder=0)
+    axes.axvspan(host_starts, end, color=SHADE, linewidth=0, zorder=0)
     for at, side in ((0, "On the device"), (host_starts, "On the host")):
         axes.text(at, 1.01, side, transform=axes.get_xaxis_transform(), va="bottom", size=10.5, style="italic")
     axes.set_xlabel(f"Memory at the peak, for each GPU ({unit_name})")

@@ -12,7 +12,7 @@ from matplotlib.patches import Patch
 
 from ..drawing.caption import caption
 from ..drawing.labels import COLOURS, PART_NAMES, VERDICTS, unit_for
-from ..drawing.style import FAINT, INK, OVER_THE_LIMIT, Picture, finish, legend_above, new_axes
+from ..drawing.style import FAINT, INK, SHADE, Picture, finish, legend_above, new_axes
 from ..report import Report
 from ..units import about, in_unit
 
@@ -49,7 +49,7 @@ def timelines(reports: Mapping[str, Report], title: str, *, limit: bool = False)
         axes.set_ylabel("" if column else f"Tensors ({unit_name})")
         peak = f"peak {in_unit(report.peak_bytes, unit)}"
         if card:
-            axes.axhspan(card.capacity_bytes / unit, 2 * highest / unit, color=OVER_THE_LIMIT, linewidth=0, zorder=0)
+            axes.axhspan(card.capacity_bytes / unit, 2 * highest / unit, color=SHADE, linewidth=0, zorder=0)
             axes.axhline(card.capacity_bytes / unit, **_LIMIT)
             peak += f": {VERDICTS[str(report.verdict)]}"
         name = textwrap.shorten(label, 72 // columns) + "\n" if len(reports) > 1 else ""
