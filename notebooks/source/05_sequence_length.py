@@ -155,7 +155,9 @@ per_pair = 4 * shape.heads * shape.layers
 
 
 def with_eager(n):
-    at_the_loss = fixed + per_token * n + per_pair * n**2
+    # Eager attention copies the keys and values for every head, so it always saves 8 of the hidden size.
+    copies = 4 * shape.layers * (8 - of_hidden) * shape.hidden
+    at_the_loss = fixed + (per_token + copies) * n + per_pair * n**2
     freed = 4 * (3 * shape.vocab + 4 * shape.intermediate) * n
     temporaries = 4 * shape.heads * (3 if this_gpu() else 2) * n**2
     return max(at_the_loss, at_the_loss - freed + temporaries)
