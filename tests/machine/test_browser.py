@@ -7,7 +7,7 @@ from jupyter_lab import jupyter_lab
 from playwright.sync_api import expect
 
 import course
-from vramlab import Setup, doctor, estimate, size
+from vramlab import Setup, about, doctor, estimate, size
 from vramlab.machine import progress
 
 pytestmark = pytest.mark.slow
@@ -28,12 +28,12 @@ def test_a_lesson_keeps_its_guess_over_two_starts_and_its_slider_changes_its_fig
         assert len(figures) == 8 and all("Source: " in figure.get_attribute("alt") for figure in figures)
 
         explorer = lab.output("Start from")
-        explorer.get_by_label("Start from").select_option("LoRA, 2,048 tokens, checkpointing")
+        explorer.get_by_label("Start from").select_option("LoRA in bf16, checkpointing")
         lora = Setup(model="Llama-2-7B", gpu="A100-40GB", dtype="bf16", seq_len=2048, optimizer="adamw_fused")
 
         def picture_at(batch_size):
             peak = estimate(lora.replace(checkpointing=True, batch_size=batch_size)).peak_bytes
-            expect(explorer.locator("img")).to_have_attribute("alt", re.compile(re.escape(size(peak))))
+            expect(explorer.locator("img")).to_have_attribute("alt", re.compile(re.escape(about(peak))))
             return explorer.locator("img").screenshot()
 
         before = picture_at(batch_size=1)

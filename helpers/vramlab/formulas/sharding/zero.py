@@ -139,7 +139,7 @@ def zero_3(setup: Setup, shape: Shape, weights: Weights, walk: Walk) -> Placed:
     for waiting, new in pairwise(walk.arrivals):
         shard = waiting.n_bytes // n
         timeline.add(
-            new.moment, waiting.n_bytes, gathering.at("backward", new.depth) + fetched_and_in_fp64 * shard // width
+            new.moment, waiting.n_bytes, gathering.between_modules(new.depth) + fetched_and_in_fp64 * shard // width
         )
 
     largest_shard, group = ceil(trained.largest.numel / n), min(share, SUB_GROUP)
@@ -204,19 +204,23 @@ class _Gathering:
         self.staying = min(self.reached, max(0, room - shape.vocab * shape.hidden) / each)
         self.embedding_stays = shape.tied or (self.staying == shape.layers and self.reaches_embedding)
 
-    def at(self, phase: str, depth: int, with_prefetch: bool = True) -> int:
+    def at(self, phase: str, depth: int, with_prefetch: bool = True, is_running: bool = True) -> int:
         if not self.is_needed:
             return 0
         layers, ahead = self.shape.layers, self.prefetched if with_prefetch else 0
         staying = self.staying if phase == "backward" else self.staying_before_head
         gathered = round(self.layer * max(0, min(depth, layers) - (layers - staying)))
-        if 0 < depth <= layers:
+        if is_running and 0 < depth <= layers:
             gathered = max(gathered, self.in_use)
         if self.embedding_stays or depth == 0:
             gathered += self.table
         if depth > layers and not self.shape.tied:
             gathered += self.table  # the head
         return min(gathered + ahead, self.weights.n_bytes)
+
+    def between_modules(self, depth: int) -> int:
+        """A module's weight is released before its gradient arrives, unless a checkpoint holds the whole layer."""
+        return self.at("backward", depth, is_running=self.setup.checkpointing)
 
     def just_past_the_head(self, depth: int) -> int:
         """The head has been released, unless another micro-batch follows."""
