@@ -133,7 +133,11 @@ class Meter(TorchDispatchMode):
         return result
 
     def _note_copy(self, source: Any, copy: torch.Tensor) -> None:
-        if isinstance(source, torch.Tensor) and (origin := self._block(source)) and (target := self._block(copy)):
+        if not isinstance(source, torch.Tensor):
+            return
+        origin = self._block(source)
+        target = self._block(copy)
+        if origin and target:
             self._copies.append((origin, target, copy.nbytes))
 
     def _would_add_in_place(self, waiting: Any, new: Any) -> bool:

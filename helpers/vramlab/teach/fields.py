@@ -158,7 +158,8 @@ def why_not_in_use(field: str, value: Any) -> str:
 def nearest_valid(wanted: Mapping[str, Any]) -> tuple[Setup, list[str]]:
     """The valid setup with the fewest changes, and the names of the fields that had to change."""
     setup, changed = _without_clashes(wanted)
-    if missing := -setup.grad_accumulation % setup.least_accumulation:
+    missing = -setup.grad_accumulation % setup.least_accumulation  # up to the next multiple
+    if missing:
         return setup.replace(grad_accumulation=setup.grad_accumulation + missing), [*changed, "grad_accumulation"]
     return setup, changed
 

@@ -31,7 +31,9 @@ def timelines(reports: Mapping[str, Report], title: str, *, limit: bool = False)
     rows = -(-len(reports) // columns)
 
     # Heights are in inches. Each panel has its two lines of heading above it, and its phases' names under it.
-    panel, heading, names = 2.3 if rows == 1 else 1.5, 0.45 if len(reports) > 1 else 0.28, 0.35
+    panel = 2.3 if rows == 1 else 1.5
+    heading = 0.45 if len(reports) > 1 else 0.28
+    names = 0.35
     height = rows * (heading + panel + names) - names
     source = caption(reports.values())
     if any(report.source == "estimated" for report in reports.values()):

@@ -158,7 +158,8 @@ def zero_3(setup: Setup, shape: Shape, weights: Weights, walk: Walk) -> Placed:
 
     again = gathering.again_in_backward()
     fetched = offloaded + again // n if offloaded else 0
-    fp32_gradients, new_weights = 4 * share, 0 if offloaded else share * width
+    fp32_gradients = 4 * share
+    new_weights = 0 if offloaded else share * width
     there_and_back = 2 * book.gradients  # the host keeps the sum over the micro-batches, and the GPU adds to it
     return timeline.done(
         exchanged=setup.grad_accumulation * (weights.n_bytes + again + trained.n_bytes),
