@@ -73,6 +73,7 @@ def outcome(trainer):
 def assert_nothing_is_left(trainer):
     assert _get_current_dispatch_mode() is None
     assert "training_step" not in vars(trainer)
+    assert "evaluate" not in vars(trainer)
     assert "vramlab" not in trainer.optimizer.step.__code__.co_filename
     hooks = [
         hook for m in trainer.model.modules() for hook in (*m._forward_hooks.values(), *m._forward_pre_hooks.values())
@@ -177,13 +178,23 @@ def test_a_model_outside_the_formulas_is_measured_but_not_estimated(trainer_for)
     assert "No prediction" in repr(watch)
 
 
-def test_cudas_counters_are_read_as_they_would_be(trainer_for, monkeypatch):
+@pytest.fixture
+def counters(monkeypatch):
     """No card: the steps run on the CPU, and only the counters and the card's name are stand-ins."""
-    highest = iter([1, 3, 3, 4, 9, 9])  # before and after each step. Something between steps reached 9
+    stats = {"allocated_bytes.all.current": GiB, "allocated_bytes.all.peak": 2 * GiB}
     monkeypatch.setattr(Watch, "_is_cuda", True)
-    monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda device: next(highest) * GiB)
+    monkeypatch.setattr(torch.cuda, "memory_stats", lambda device: stats)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (18 * GiB, 22 * GiB))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 2 * GiB)
+    monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda device: stats["allocated_bytes.all.peak"])
     monkeypatch.setattr(torch.cuda, "max_memory_reserved", lambda device: 10 * GiB)
     monkeypatch.setattr(callback, "this_gpu", lambda: find_gpu("A10G"))
+    return stats
+
+
+def test_cudas_counters_are_read_as_they_would_be(trainer_for, monkeypatch, counters):
+    highest = iter([1, 3, 3, 4, 9, 9])  # before and after each step. Something between steps reached 9
+    monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda device: next(highest) * GiB)
     watch = Watch(3)
     trainer_for(tiny(), watch).train()
     found = watch.to_dict()
@@ -194,16 +205,41 @@ def test_cudas_counters_are_read_as_they_would_be(trainer_for, monkeypatch):
     assert "the lower bound is" in repr(watch)
 
 
-def test_a_peak_from_before_the_training_is_not_taken_for_a_steps(trainer_for, monkeypatch):
-    monkeypatch.setattr(Watch, "_is_cuda", True)
-    monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda device: 9 * GiB)
-    monkeypatch.setattr(torch.cuda, "max_memory_reserved", lambda device: 10 * GiB)
-    monkeypatch.setattr(callback, "this_gpu", lambda: find_gpu("A10G"))
+def test_a_peak_from_before_the_training_is_not_taken_for_a_steps(trainer_for, counters):
+    counters["allocated_bytes.all.peak"] = 9 * GiB
     watch = Watch(1)
     trainer_for(tiny(), watch, max_steps=1).train()
     assert watch.to_dict()["peak_bytes"] is None
     assert "No step passed the 9.00 GiB" in repr(watch)
     assert watch.setup.dtype == "fp32"  # what ran, and not the card's usual type
+
+
+def test_growth_leaves_out_the_state_that_a_late_first_update_makes(trainer_for, counters):
+    """As under fp16, whose first updates may be skipped. tests/gpu has the tests with a real allocator."""
+
+    class Allocate(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, optimizer, **_):
+            optimizer._is_overflow = state.global_step < 3
+            counters["allocated_bytes.all.current"] += 5 * GiB if state.global_step == 3 else GiB
+            counters["allocated_bytes.all.peak"] = counters["allocated_bytes.all.current"] + 2 * GiB
+
+    watch = Watch()
+    trainer = trainer_for(tiny(), Allocate(), watch)
+    assert outcome(trainer) == outcome(trainer_for(tiny(), Allocate()))
+    assert_nothing_is_left(trainer)
+    assert watch.to_dict()["growth_bytes_per_step"] == GiB
+    assert watch.to_dict()["full_by_step"] == 14  # step 6 peaks at 13 GiB, and there is room for 20
+
+
+def test_on_a_cpu_it_says_nothing_of_growth_or_the_evaluation(trainer_for):
+    watch = Watch()
+    trainer = trainer_for(tiny(), watch)
+    trainer.train()
+    trainer.evaluate(trainer.train_dataset)
+    assert watch.to_dict()["growth_bytes_per_step"] is None
+    assert watch.to_dict()["evaluation_at_most_bytes"] is None
+    assert "growth" not in repr(watch)
+    assert "evaluation" not in repr(watch)
 
 
 def test_an_unknown_optimizer_is_named_in_place_of_a_prediction(trainer_for):

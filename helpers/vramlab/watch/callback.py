@@ -24,6 +24,7 @@ from . import in_effect, text
 from .findings import Findings, Step
 from .prediction import Prediction, predict
 from .probes import GuestMeter, Probe, batch_of
+from .whole_run import KEYS, WholeRun
 
 _PROBED_STEPS = 2  # these carry the hooks and the meter, so they are never timed
 
@@ -39,7 +40,10 @@ def _harmless(method: Callable[..., None]) -> Callable[..., None]:
 
 
 class Watch(TrainerCallback):
-    """`Trainer(..., callbacks=[Watch()])` prints one report after the first `steps` steps, and then does nothing."""
+    """`Trainer(..., callbacks=[Watch()])` prints one report after the first `steps` steps.
+
+    On a CUDA card it later adds a note on memory that keeps growing, and one on the evaluation's peak.
+    """
 
     def __init__(self, steps: int = 5) -> None:
         if type(steps) is not int or steps < 1:
@@ -64,6 +68,8 @@ class Watch(TrainerCallback):
         self._has_reported = False
         self._found: Findings | None = None
         self._prediction = Prediction()
+        self._run: WholeRun | None = None  # only on CUDA
+        self._told: set[str] = set()  # the topics of the whole run that have been printed
 
     @property
     def setup(self) -> Setup | None:
@@ -74,15 +80,17 @@ class Watch(TrainerCallback):
         """The report as JSON can hold it. docs/watch.md lists the keys."""
         if self._found is None:
             return {"steps": 0, "notes": self._notes()}
-        return {**self._found.to_dict(), **self._prediction.to_dict(), "notes": self._notes()}
+        of_the_run = {key: getattr(self._run, key) if self._run else None for key in KEYS}
+        return {**self._found.to_dict(), **self._prediction.to_dict(), **of_the_run, "notes": self._notes()}
 
     def __repr__(self) -> str:
-        return text.as_text(self._found, self._prediction, self._notes())
+        return text.as_text(self._found, self._prediction, self._run, self._notes())
 
     def _notes(self) -> list[str]:
+        last = [*self._mishaps, *text.news(self._run).values()]
         if self._found is None:
-            return list(self._mishaps)
-        return [*text.waste(self._found), *text.limits_of_the_figures(self._found, self._prediction), *self._mishaps]
+            return last
+        return [*text.waste(self._found), *text.limits_of_the_figures(self._found, self._prediction), *last]
 
     @_harmless
     def on_train_begin(self, args: Any, *_: Any, **__: Any) -> None:
@@ -96,6 +104,9 @@ class Watch(TrainerCallback):
         self._patches.enter_context(patch.object(trainer, "training_step", self._micro_batch(trainer.training_step)))
         self._patches.enter_context(patch.object(trainer.optimizer, "step", self._watched(trainer.optimizer.step)))
         self._trainer = trainer
+        if self._is_cuda:
+            self._run = WholeRun(trainer)
+            self._patches.enter_context(patch.object(trainer, "evaluate", self._watched(trainer.evaluate, "evaluate")))
 
     @_harmless
     def on_step_begin(self, *_: Any, **__: Any) -> None:
@@ -117,18 +128,31 @@ class Watch(TrainerCallback):
         return self._device.type == "cpu" and self._probe is not None and has_plain_attention
 
     @_harmless
-    def on_step_end(self, *_: Any, **__: Any) -> None:
+    def on_substep_end(self, *_: Any, **__: Any) -> None:
+        if self._run:
+            self._run.micro_batch_ended()
+
+    @_harmless
+    def on_step_end(self, *_: Any, optimizer: Any = None, **__: Any) -> None:
+        if self._run:
+            self._run.step_ended(was_skipped=getattr(optimizer, "step_was_skipped", False))
+            self._tell_news()
         if self._trainer:
             self._read_counters(self._steps[-1])
             if len(self._steps) >= self._steps_wanted:
-                self._finish()
+                self._report()
             else:
                 self._ended_at = self._now()
 
     @_harmless
+    def on_evaluate(self, *_: Any, **__: Any) -> None:
+        if self._run:
+            self._run.evaluation_ended()
+            self._tell_news()
+
+    @_harmless
     def on_train_end(self, *_: Any, **__: Any) -> None:
-        if not self._has_reported:
-            self._finish()
+        self._finish()
 
     @_harmless
     def _read_counters(self, step: Step) -> None:
@@ -144,18 +168,40 @@ class Watch(TrainerCallback):
             step.peak_bytes = meter.peak()
 
     @_harmless
-    def _finish(self, stopped_by: str | None = None) -> None:
+    def _finish(self, error: BaseException | None = None, stage: str = "train") -> None:
+        self._patches.close()
+        if self._run:
+            self._run.end(stage if isinstance(error, torch.OutOfMemoryError) else None)
+        if self._has_reported:
+            self._tell_news()
+            return
+        if error and stage == "train":
+            self._mishaps.append(text.stopped(type(error).__name__, self._steps))
+        self._report()
+
+    @_harmless
+    def _report(self) -> None:
         trainer = self._trainer
         probe = self._probe
         self._trainer = self._probe = self._meter = None
         self._has_reported = True
-        self._patches.close()
-        if stopped_by:
-            self._mishaps.append(text.stopped(stopped_by, self._steps))
+        self._told.update(text.news(self._run))
+        if not self._run:
+            self._patches.close()
         if trainer and self._steps:
             self._summarise(trainer, probe)
         if not trainer or trainer.is_world_process_zero():
             tqdm.write(repr(self))
+
+    @_harmless
+    def _tell_news(self) -> None:
+        """After the report, each topic is printed once."""
+        if not (self._has_reported and self._run and self._run.state.is_world_process_zero):
+            return
+        for topic, note in text.news(self._run).items():
+            if topic not in self._told:
+                self._told.add(topic)
+                tqdm.write(text.wrapped(say("Watch: {note}", note=note)))
 
     @_harmless
     def _summarise(self, trainer: Any, probe: Probe | None) -> None:
@@ -175,6 +221,8 @@ class Watch(TrainerCallback):
 
     @_harmless
     def _look_at(self, inputs: Any, hooks: ExitStack) -> None:
+        if self._has_reported:
+            return
         step = self._steps[-1]
         batch = batch_of(inputs) if "input_ids" in inputs else None
         if batch:
@@ -182,14 +230,14 @@ class Watch(TrainerCallback):
         if step.is_probed and self._probe:
             hooks.enter_context(self._probe.attached(batch))
 
-    def _watched(self, work: Callable[..., Any]) -> Callable[..., Any]:
+    def _watched(self, work: Callable[..., Any], stage: str = "train") -> Callable[..., Any]:
         @wraps(work)  # a learning-rate scheduler looks for its own mark on optimizer.step
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             try:
                 with self._meter or nullcontext():
                     return work(*args, **kwargs)
             except BaseException as error:  # out of memory, above all: that is when the report is wanted most
-                self._finish(stopped_by=type(error).__name__)
+                self._finish(error, stage)
                 raise
 
         return wrapper

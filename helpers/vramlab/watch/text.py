@@ -9,19 +9,26 @@ from ..core.units import size
 from .findings import Findings, Step
 from .prediction import Prediction
 from .probes import Batch
+from .whole_run import LASTING_STEPS, WholeRun
 
 _NOTE_WIDTH = 110
 
 
-def as_text(found: Findings | None, prediction: Prediction, notes: list[str]) -> str:
+def as_text(found: Findings | None, prediction: Prediction, run: WholeRun | None, notes: list[str]) -> str:
     if found:
         rows = [*_what_ran(found), *_what_it_took(found, prediction)]
+        if run and run.growth_bytes_per_step is not None:
+            rows.append((say("growth"), _growth(run)))
         lines = [_title(found), *text_table(rows, indent=2)]
     else:
         lines = [say("Watch has no step to report on.")]
     for note in notes:
-        lines.append(textwrap.fill(say("Note: {note}", note=note), _NOTE_WIDTH, subsequent_indent="  "))
+        lines.append(wrapped(say("Note: {note}", note=note)))
     return "\n".join(lines)
+
+
+def wrapped(note: str) -> str:
+    return textwrap.fill(note, _NOTE_WIDTH, subsequent_indent="  ", break_on_hyphens=False)
 
 
 def _title(found: Findings) -> str:
@@ -183,6 +190,69 @@ def limits_of_the_figures(found: Findings, prediction: Prediction) -> Iterator[s
             "This loss never makes all the logits, and is not one that the formulas know. It is estimated as lesson "
             "07's chunked loss. Trust the measurement."
         )
+
+
+def _growth(run: WholeRun) -> str:
+    if not run.growth_bytes_per_step:
+        return say("none from step to step")
+    growth = _with_source(run.growth_bytes_per_step, run.source)
+    if run.is_leaking:
+        return say("{size}, per step", size=growth)
+    return say("{size}, per step so far; a note follows if it lasts {steps} steps", size=growth, steps=LASTING_STEPS)
+
+
+def news(run: WholeRun | None) -> dict[str, str]:
+    """The notes on the whole run, by topic."""
+    notes: dict[str, str] = {}
+    if not run:
+        return notes
+    if run.is_leaking:
+        notes["died of a leak" if run.out_of_memory_in else "leak"] = " ".join(_leak(run))
+    if run.out_of_memory_in == "evaluate":
+        notes["died in evaluation"] = " ".join([say("The evaluation ran out of memory."), *_evaluation_fixes(run)])
+    elif run.evaluation_at_most_bytes and not run.out_of_memory_in:
+        notes["evaluation"] = " ".join(_evaluation(run, run.evaluation_at_most_bytes))
+    return notes
+
+
+def _leak(run: WholeRun) -> Iterator[str]:
+    growth = run.growth_bytes_per_step or 0
+    if run.full_by_step is None:
+        each = _with_source(growth // run.accumulation, run.source)
+        yield say("Memory grew from one micro-batch to the next ({size} each), until it ran out.", size=each)
+    else:
+        yield say("Memory grows from step to step ({size} each).", size=_with_source(growth, run.source))
+        steps = {"full": run.full_by_step, "last": run.state.max_steps}
+        if run.full_by_step <= run.state.max_steps:
+            yield say("At that rate the card fills by step {full:,}, so this run of {last:,} will not finish.", **steps)
+        else:
+            yield say("At that rate the card fills by step {full:,}, but this run ends at step {last:,}.", **steps)
+    yield say(
+        "Something keeps tensors, such as a list of losses without .item(). `vramlab rehearse --gpu CARD script.py` "
+        "names the line."
+    )
+
+
+def _evaluation(run: WholeRun, at_most: int) -> Iterator[str]:
+    if not run.evaluation_peak_bytes:
+        yield say("The evaluation stayed under the earlier peak ({size}).", size=_with_source(at_most, run.source))
+        return
+    peak = _with_source(run.evaluation_peak_bytes, run.source)
+    leaked = run.growth_bytes_per_step or 0  # what the last step left behind is not the evaluation's fault
+    if run.evaluation_peak_bytes <= run.peaks["train"] + leaked:
+        yield say("The evaluation's peak ({size}) needs no fix.", size=peak)
+        return
+    yield say("The evaluation's peak ({size}) is above the training's.", size=peak)
+    yield from _evaluation_fixes(run)
+
+
+def _evaluation_fixes(run: WholeRun) -> Iterator[str]:
+    if run.gathers_logits:
+        yield say(
+            "For compute_metrics, Trainer gathers every logit on the card. Keep less with "
+            "preprocess_logits_for_metrics, or move them to RAM with eval_accumulation_steps=1."
+        )
+    yield say("A smaller per_device_eval_batch_size takes less.")
 
 
 def stopped(error: str, steps: list[Step]) -> str:
