@@ -60,7 +60,7 @@ def test_the_peak_outlives_a_reset():
 def test_a_run_that_is_too_large_meets_torchs_own_error():
     status, answer, _ = rehearse("T4", "-c", f"import torch; {take(15 * GiB)}")
     assert (status, answer["verdict"]) == (1, "oom")
-    assert "Tried to allocate 15.00 GiB. GPU 0 has a total capacity of 14.56 GiB" in answer["error"]
+    assert "Tried to allocate 15.00 GiB. GPU 0 has a total capacity of 14.56 GiB" in answer["failure"]["message"]
 
 
 def test_another_failure_is_not_called_out_of_memory():

@@ -58,7 +58,12 @@ def test_the_environments_own_sitecustomize_still_runs(tmp_path, monkeypatch, ca
 @pytest.mark.parametrize(
     ("arguments", "says"),
     [
-        (["rehearse", "--gpu", "T4", "--", "true"], "Add --compute"),
+        (["rehearse", "--gpu", "T4", "no-such-script.py"], "There is no file no-such-script.py"),
+        (["rehearse", "--gpu", "T4", "--steps", "0", "--", "true"], "--steps takes a number"),
+        (["rehearse", "--gpu", "T4", "--steps", "²", "--", "true"], "--steps takes a number"),
+        (["rehearse", "--gpu", "T4", "--n-gpus", "0", "--", "true"], "--n-gpus takes a number"),
+        (["rehearse", "--gpu", "T4", "--snapshot", __file__, "--", "true"], "exists already"),
+        (["rehearse", "--gpu", "T4", "--snapshot", "no/such/folder", "--", "true"], "Cannot write in no/such"),
         (["rehearse", "--gpu", "MI300X", "--compute", "--", "true"], "only NVIDIA's cards"),
         (["rehearse", "--gpu", "T44", "--compute", "--", "true"], "Unknown GPU"),
         ([*ON_A_T4, "--", "no-such-command"], "Cannot run 'no-such-command'"),

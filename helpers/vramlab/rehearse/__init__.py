@@ -1,87 +1,88 @@
-"""Runs a command on a simulated card, and says how it ended."""
+"""Runs a command on a simulated card, and says whether it survives. docs/rehearse.md is the manual.
+
+inside/ is what the command's own processes get. They write notes, and answer.py reads them.
+"""
 
 import os
+import shutil
 import signal
 import subprocess
 import tempfile
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
 
 from .. import simulator
 from ..catalog import Gpu
-from ..core.errors import SetupError, Unsupported
-from ..core.messages import later, say
+from ..core.errors import SetupError
+from ..core.messages import say
+from . import isolation
+from .answer import Rehearsal, answer_from
+from .command import as_a_command, needs_another_torch
+
+INSIDE = Path(__file__).parent / "inside"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Rehearsal:
-    gpu: str
-    source: str = "simulated"
-    verdict: str  # "fits", "oom" or "unknown"
-    exit_status: int  # the command's own
-    peak_bytes: int | None  # of the process that took most; None if no process used the card
-    reserved_bytes: int | None
-    error: str | None  # torch's message, if the command died for lack of the card's memory
-    not_checked: list[str]  # the operators and kernels that got no values
-
-
-def rehearse(card: Gpu, command: list[str], output: IO[str] | None = None) -> Rehearsal:
-    """Run the command to its end, with real values. `output` takes what it prints."""
-    # The file has no name, so that nothing stays behind even if we are killed. The command finds it through /proc.
-    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as file:
+def rehearse(
+    card: Gpu,
+    command: list[str],
+    *,
+    n_gpus: int = 1,
+    steps: str | None = None,
+    compute: bool = False,
+    snapshot: Path | None = None,
+    output: IO[str] | None = None,
+) -> Rehearsal:
+    """`steps` is a number or "all". `output` takes what the command prints."""
+    with ExitStack() as clean_up:
+        # Jupyter kills its kernels. The notes' file has no name, so that nothing stays behind even then.
+        file = clean_up.enter_context(tempfile.TemporaryFile())
         path = Path(f"/proc/{os.getpid()}/fd/{file.fileno()}")
-        status = _run(command, simulator.environment(card, path), output)
+        scratch = None
+        if snapshot or not compute:
+            scratch = Path(clean_up.enter_context(tempfile.TemporaryDirectory(prefix="vramlab-"))).resolve()
+            path = scratch / "notes"  # a confined command cannot reach our open files
+            path.touch()
+
+        variables = simulator.environment(card, n_gpus, path, is_hollow=not compute)
+        variables["PYTHONPATH"] = f"{INSIDE}:{variables['PYTHONPATH']}"
+        variables["VRAMLAB_REHEARSAL_FOLDER"] = os.getcwd()
+        variables["VRAMLAB_REHEARSAL_STEPS"] = steps or ("all" if compute else "")
+        if n_gpus > 1:
+            variables |= _as_rank_0(n_gpus)
+        if scratch and snapshot:
+            variables["VRAMLAB_REHEARSAL_SNAPSHOT"] = str(scratch / "snapshot")
+        confine = None
+        if scratch and not compute:
+            variables |= isolation.prepare(scratch)
+            confine = isolation.confiner([scratch, Path(variables["VRAMLAB_SIMULATOR_CACHE"])])
+
+        status = _run(as_a_command(command), variables, output, confine)
+
         notes = defaultdict(list)
-        for line in file:
-            word, _, text = line.strip().partition(" ")
+        for line in path.read_text(encoding="utf-8", errors="replace").splitlines():
+            word, _, text = line.partition(" ")
             notes[word].append(text)
-
-    if notes["wrong_torch"] and not notes["allocated"]:
-        raise _needs_another_torch(notes["wrong_torch"][0])
-    error = None
-    if status and notes["out_of_memory"]:
-        error = notes["out_of_memory"][0]
-    if notes["no_values"]:
-        verdict = "unknown"  # garbage can change what a program allocates, in either direction
-    elif error:
-        verdict = "oom"
-    elif status or not notes["allocated"]:
-        verdict = "unknown"
-    else:
-        verdict = "fits"
-    return Rehearsal(
-        gpu=card.name,
-        verdict=verdict,
-        exit_status=status,
-        peak_bytes=max(map(int, notes["allocated"]), default=None),
-        reserved_bytes=max(map(int, notes["reserved"]), default=None),
-        error=error,
-        not_checked=list(dict.fromkeys(notes["no_values"])),
-    )
+        if notes["wrong_torch"] and not notes["used_the_card"]:
+            raise needs_another_torch(notes["wrong_torch"][0])
+        if scratch and snapshot and (scratch / "snapshot").exists():
+            shutil.move(scratch / "snapshot", snapshot)
+        return answer_from(notes, card, n_gpus, status, compute)
 
 
-def _needs_another_torch(note: str) -> Unsupported:
-    version, _, python = note.partition(" ")
-    if version == "none":
-        problem = later(
-            "The simulated GPU needs torch 2.10 or later, built for CUDA 12 or 13, and {python} has no torch."
-        )
-    else:
-        problem = later(
-            "The simulated GPU needs torch 2.10 or later, built for CUDA 12 or 13, and {python} has torch {version}."
-        )
-    advice = say(
-        "In a clone, `python course.py setup --simulator` makes the environment .venv-cuda: activate it, and run "
-        "this again. Elsewhere, install torch from PyPI."
-    )
-    return Unsupported(f"{say(problem, python=python, version=version)} {advice}")
+def _as_rank_0(n_gpus: int) -> dict[str, str]:
+    """What torchrun would set. If the command is itself a launcher, it sets them again."""
+    counts = dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE", "VRAMLAB_REHEARSAL_RANKS"], str(n_gpus))
+    return counts | {"RANK": "0", "LOCAL_RANK": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500"}
 
 
-def _run(command: list[str], environment: dict[str, str], output: IO[str] | None) -> int:
+def _run(
+    command: list[str], variables: dict[str, str], output: IO[str] | None, first: Callable[[], None] | None
+) -> int:
     try:
-        process = subprocess.Popen(command, env=environment, stdout=output)
+        process = subprocess.Popen(command, env=variables, stdout=output, preexec_fn=first)
     except OSError as error:
         raise SetupError(
             say(

@@ -5,6 +5,8 @@ The allocator, the choice of kernels and the errors are torch's own. Only the lo
 - cuda/ is a small C library that takes the place of NVIDIA's driver. It gives out RAM, and runs no kernel.
 - inside/ is loaded into each Python process of the command. It computes the kernels' values on the CPU.
 
+A hollow card computes only the few values that steer a program, so that a model of any size runs in little RAM.
+
 The simulator knows bytes and values. It knows nothing about time.
 """
 
@@ -28,9 +30,10 @@ def source_on(device: object) -> str:
     return "simulated" if simulated_gpu() and str(device).startswith("cuda") else "measured"
 
 
-def environment(card: Gpu, notes: Path) -> dict[str, str]:
-    """The environment in which a command finds this card. Its processes add what they notice to the file `notes`."""
-    variables = {**os.environ, **card_variables(card), "VRAMLAB_SIMULATOR_NOTES": str(notes)}
+def environment(card: Gpu, count: int, notes: Path, is_hollow: bool) -> dict[str, str]:
+    """The environment in which a command finds these cards. Its processes add what they notice to the file `notes`."""
+    variables = {**os.environ, **card_variables(card, count), "VRAMLAB_SIMULATOR_NOTES": str(notes)}
+    variables["VRAMLAB_SIMULATOR_IS_HOLLOW"] = str(int(is_hollow))
     variables.pop("CUDA_VISIBLE_DEVICES", None)  # it was meant for this machine's own cards
 
     built = built_folder()
@@ -41,5 +44,5 @@ def environment(card: Gpu, notes: Path) -> dict[str, str]:
     # Kernels that were tuned without real times must stay out of the caches that a real card uses.
     variables["TRITON_CACHE_DIR"] = str(built / "triton")
     variables["TORCHINDUCTOR_CACHE_DIR"] = str(built / "inductor")
-    variables["TRITON_LIBCUDA_PATH"] = str(built)
+    variables["TRITON_LIBCUDA_PATH"] = variables["VRAMLAB_SIMULATOR_CACHE"] = str(built)
     return variables

@@ -56,7 +56,7 @@ def _compile(folder: Path) -> None:
             )
         )
     unfinished = folder / "unfinished.so"
-    options = ["-O1", "-w", "-shared", "-fPIC", f"-Wl,-soname,{LIBRARY}", "-o", str(unfinished)]
+    options = ["-O2", "-U_FORTIFY_SOURCE", "-w", "-shared", "-fPIC", f"-Wl,-soname,{LIBRARY}", "-o", str(unfinished)]
     command = [*compiler, *options, *map(str, sorted(SOURCES.glob("*.c"))), "-ldl", "-lpthread"]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:

@@ -31,7 +31,7 @@ GENERATIONS = {
 }
 
 
-def card_variables(card: Gpu) -> dict[str, str]:
+def card_variables(card: Gpu, count: int) -> dict[str, str]:
     """The environment variables that describe the card."""
     if card.capability not in GENERATIONS:
         raise Unsupported(
@@ -45,6 +45,7 @@ def card_variables(card: Gpu) -> dict[str, str]:
     generation = GENERATIONS[card.capability]
     return {
         "VRAMLAB_SIMULATED_GPU": card.name,
+        "VRAMLAB_CARDS": str(count),
         "VRAMLAB_CARD_BYTES": str(card.capacity_bytes),
         "VRAMLAB_CARD_CONTEXT_BYTES": str(context_bytes(card)),
         "VRAMLAB_CARD_CAPABILITY": str(round(10 * card.capability)),

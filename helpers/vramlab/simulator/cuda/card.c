@@ -51,15 +51,26 @@ static int describe(char *properties, int version) {
 int cudaGetDeviceProperties_v2(char *properties) { return describe(properties, 12); }
 int cudaGetDeviceProperties(char *properties) { return describe(properties, 13); }
 
-// There is one card, and a program can hide it from itself in the usual way.
+// A program can hide cards from itself in the usual way: with a list of their numbers.
 int cudaGetDeviceCount(int *count) {
   const char *visible = getenv("CUDA_VISIBLE_DEVICES");
-  ANSWER(*count = !visible || visible[0] == '0');
+  if (!visible) ANSWER(*count = figure("VRAMLAB_CARDS"));
+  *count = 0;
+  for (int index, length; sscanf(visible, "%d%n", &index, &length) == 1; ++*count) {
+    if (index < 0 || index >= figure("VRAMLAB_CARDS")) break;
+    visible += length + (visible[length] == ',');
+  }
+  return SUCCESS;
 }
-int nvmlDeviceGetCount_v2(int *count) { ANSWER(*count = 1); }
+int nvmlDeviceGetCount_v2(int *count) { ANSWER(*count = figure("VRAMLAB_CARDS")); }
 int nvmlDeviceGetComputeRunningProcesses(void *card, int *count) { ANSWER(*count = 0); }
-int cudaSetDevice(int index) { return index ? INVALID_DEVICE : SUCCESS; }
-int cudaGetDevice(int *index) { ANSWER(*index = 0); }
+
+__thread int current_card;
+int cudaSetDevice(int index) {
+  if (index >= figure("VRAMLAB_CARDS")) return INVALID_DEVICE;
+  ANSWER(current_card = index);
+}
+int cudaGetDevice(int *index) { ANSWER(*index = current_card); }
 int cuDeviceGet(int *index) { ANSWER(*index = 0); }
 int cuCtxGetDevice(int *index) { ANSWER(*index = 0); }
 int cudaDriverGetVersion(int *version) { ANSWER(*version = DRIVER_VERSION); }
@@ -70,7 +81,10 @@ int cudaFuncGetAttributes(int *attributes) {
   memset(attributes, 0, 48);
   attributes[6] = THREADS_IN_A_BLOCK;
   attributes[7] = REGISTERS / THREADS_IN_A_BLOCK / 2;
-  attributes[8] = attributes[9] = figure("VRAMLAB_CARD_CAPABILITY"); // what it was compiled for
+  // What it was compiled for. torch has no code of its own for 8.9, and its newer builds have none below 7.5.
+  int capability = figure("VRAMLAB_CARD_CAPABILITY");
+  if (capability == 89) capability = 86;
+  attributes[8] = attributes[9] = capability < 75 ? 75 : capability;
   attributes[11] = USUAL_SHARED_MEMORY;
   return SUCCESS;
 }

@@ -5,7 +5,15 @@
 static __thread int operators_running; // an operator can call others
 static __thread int waiting;           // launches whose values are not written yet
 
-// Tell the user at once, and `rehearse` through its file of notes. Each name is told once.
+// `rehearse` reads this file when the command has ended.
+void write_note(const char *word, const char *text) {
+  FILE *notes = fopen(getenv("VRAMLAB_SIMULATOR_NOTES") ?: "/dev/null", "a");
+  if (!notes) return;
+  fprintf(notes, "%s %s\n", word, text);
+  fclose(notes);
+}
+
+// Each name is told once. Where all other values are real, the user is told at once too.
 void simulator_no_values(const char *name) {
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
   static struct Told { char *name; struct Told *next; } *told;
@@ -16,12 +24,8 @@ void simulator_no_values(const char *name) {
     one = malloc(sizeof *one);
     *one = (struct Told){strdup(name), told};
     told = one;
-    fprintf(stderr, "vramlab: the simulated card cannot compute %s. Its results are not real.\n", name);
-    FILE *notes = fopen(getenv("VRAMLAB_SIMULATOR_NOTES") ?: "/dev/null", "a");
-    if (notes) {
-      fprintf(notes, "no_values %s\n", name);
-      fclose(notes);
-    }
+    if (!is_hollow) fprintf(stderr, "vramlab: the simulated card cannot compute %s. Its results are not real.\n", name);
+    write_note("no_values", name);
   }
   pthread_mutex_unlock(&lock);
 }
@@ -37,7 +41,7 @@ void simulator_leave(int has_no_values, const char *name) {
   if (has_no_values && !operators_running) simulator_no_values(name);
 }
 
-static int launch(const char *kernel) {
+int launch(const char *kernel) {
   if (operators_running) waiting++;
   else simulator_no_values(kernel);
   return SUCCESS;
@@ -72,6 +76,9 @@ LAUNCHES(cublasGemmStridedBatchedEx)
 LAUNCHES(cublasDotEx)
 LAUNCHES(cublasLtMatmul)
 LAUNCHES(cudnnBackendExecute)
+LAUNCHES(cudnnBatchNormalizationForwardTrainingEx)
+LAUNCHES(cudnnBatchNormalizationForwardInference)
+LAUNCHES(cudnnBatchNormalizationBackwardEx)
 
 // A kernel that is compiled while the program runs, as Triton's are. Its handle is its name.
 int cuModuleGetFunction(char **kernel, void *module, const char *name) { ANSWER(*kernel = strdup(name)); }

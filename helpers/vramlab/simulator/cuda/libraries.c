@@ -69,4 +69,10 @@ int cudnnBackendGetAttribute(void *descriptor, int which, int type, long wanted,
   return SUCCESS;
 }
 DOES_NOTHING(cudnnDestroy) DOES_NOTHING(cudnnSetStream)
+DOES_NOTHING(cudnnCreateTensorDescriptor) DOES_NOTHING(cudnnSetTensorNdDescriptor) DOES_NOTHING(cudnnDestroyTensorDescriptor)
+// Batch norm asks for three sizes of scratch. Each answer is the last of many arguments.
+#define FIVE(name) long name##1, long name##2, long name##3, long name##4, long name##5
+int cudnnGetBatchNormalizationTrainingExReserveSpaceSize(FIVE(a), size_t *size) { ANSWER(*size = 0); }
+int cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(FIVE(a), long f, long g, long h, size_t *size) { ANSWER(*size = 0); }
+int cudnnGetBatchNormalizationBackwardExWorkspaceSize(FIVE(a), FIVE(b), size_t *size) { ANSWER(*size = 0); }
 DOES_NOTHING(cudnnBackendSetAttribute) DOES_NOTHING(cudnnBackendFinalize)

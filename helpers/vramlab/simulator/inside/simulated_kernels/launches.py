@@ -3,6 +3,7 @@
 import ctypes
 
 card = ctypes.PyDLL("libcuda.so.1")
+card.simulator_most_on_host.restype = ctypes.c_size_t
 
 
 def first_sentence(error: Exception) -> str:

@@ -7,38 +7,51 @@ that do nothing. If it did launch one, the same operator then runs on the CPU, o
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map_only
 
-from . import attention
+from . import attention, hollow, notes
 from .cpu_versions import cpu_version
 from .host import CPU, next_seed, on_host, seeded
 from .launches import card, first_sentence
 
 libraries: list[Any] = []  # torch takes our kernels away again when their library is freed
+on_out_of_memory: list[Callable[[Exception], None]] = []  # called while the tensors that filled the card still exist
 # torch lists these as code for every device, but their kernels get no values from any operator below them.
 FOR_EVERY_DEVICE = {"aten::copy_", "aten::convolution"}
 # `2 ** x` calls this with an argument that torch cannot hand to Python. So its caller gives the values.
 LEFT_TO_THE_CALLER = {"aten::pow.Tensor_Tensor_out"}
+# These need cuSOLVER. New rows of an embedding, PiSSA and GaLore are made with them.
+DECOMPOSITIONS = {"aten::linalg_cholesky_ex", "aten::linalg_qr", "aten::_linalg_svd", "aten::_linalg_eigh"}
 WIDEST = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 
 
 def give_values_to(namespace: str) -> None:
-    library = torch.library.Library(namespace, "IMPL")
-    libraries.append(library)
     for_cuda = set(torch._C._dispatch_get_registrations_for_dispatch_key("CUDA"))
     for name in (for_cuda | FOR_EVERY_DEVICE) - LEFT_TO_THE_CALLER:
         if name.startswith(f"{namespace}::"):
-            kernel = with_values(name, torch.library.get_kernel(name, "CUDA"))
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # older torch warns that we replace its kernel
-                library.impl(name, kernel, "CUDA", with_keyset=True, allow_override=True)
+            needs_cusolver = notes.IS_HOLLOW and name.partition(".")[0] in DECOMPOSITIONS
+            replace_kernel(name, "CUDA", only_outputs if needs_cusolver else with_values)
 
 
-def with_values(name: str, cuda_kernel: Any) -> Callable[..., Any]:
-    operator = torch._library.utils.lookup_op(name)
-    tensor_places = [i for i, one in enumerate(operator._schema.arguments) if one.type == torch.TensorType.get()]
+def replace_kernel(name: str, device: str, around: Callable[[Any, Any], Any]) -> None:
+    """`around` gets the operator and torch's own kernel, and returns the kernel that takes its place."""
+    library = torch.library.Library(name.partition("::")[0], "IMPL")
+    libraries.append(library)
+    kernel = around(torch._library.utils.lookup_op(name), torch.library.get_kernel(name, device))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # older torch warns that we replace its kernel
+        library.impl(name, kernel, device, with_keyset=True, allow_override=True)
+
+
+def with_values(operator: Any, cuda_kernel: Any) -> Callable[..., Any]:
+    name = operator.name()
+    tensor_places = places_of_tensors(operator)
+    give_values = hollow.Operator(operator, compute).give_values if notes.IS_HOLLOW else partial(compute, operator)
+    only_allocates = notes.IS_HOLLOW and name in hollow.ONLY_ALLOCATE
 
     def run(keys: Any, *args: Any, **kwargs: Any) -> Any:
         args = numbers_as_tensors(args, tensor_places)
@@ -47,17 +60,44 @@ def with_values(name: str, cuda_kernel: Any) -> Callable[..., Any]:
         card.simulator_enter()
         try:
             result = cuda_kernel.call_boxed(keys, *args, **kwargs)
-            if card.simulator_waiting() and not has_no_values:
+            if only_allocates:
+                hollow.mark_as_new(result)
+            elif card.simulator_waiting() and not has_no_values:
                 try:
                     with torch._C.DisableTorchFunction():
-                        result = compute(operator, args, kwargs, result)
+                        result = give_values(args, kwargs, result)
                 except RuntimeError as error:
                     has_no_values, label = True, f"{name} ({first_sentence(error)})"
             return result
+        except torch.OutOfMemoryError as error:
+            for listener in on_out_of_memory:
+                listener(error)
+            raise
         finally:
             card.simulator_leave(has_no_values, label.encode())
 
     return run
+
+
+def only_outputs(operator: Any, cuda_kernel: Any) -> Callable[..., Any]:
+    """In place of an operator whose CUDA code cannot run here. Its scratch is then missing."""
+
+    def run(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        card.simulator_no_values(operator.name().encode())
+        outputs = [kwargs[argument.name] for argument in operator._schema.arguments if argument.is_out]
+        return tuple(outputs) or unwritten_result(operator, args, kwargs, "cuda")
+
+    return run
+
+
+def unwritten_result(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any], device: str) -> Any:
+    """torch's meta device tells the shapes, and computes nothing."""
+    shapes = tree_map_only(torch.Tensor, partial(torch.empty_like, device="meta"), args)
+    return tree_map_only(torch.Tensor, partial(torch.empty_like, device=device), operator(*shapes, **kwargs))
+
+
+def places_of_tensors(operator: Any) -> list[int]:
+    return [i for i, one in enumerate(operator._schema.arguments) if one.type == torch.TensorType.get()]
 
 
 def numbers_as_tensors(args: tuple[Any, ...], tensor_places: list[int]) -> tuple[Any, ...]:

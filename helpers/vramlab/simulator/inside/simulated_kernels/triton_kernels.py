@@ -8,6 +8,7 @@ import torch
 import triton
 from triton.language.extra import libdevice
 
+from . import hollow, notes
 from .launches import card, first_sentence
 
 # CUDA's maths library is empty in the interpreter. torch has these of its functions under the same names.
@@ -25,8 +26,12 @@ def give_values() -> None:
             compiled = launch(kernel, *args, grid=grid, warmup=False, **kwargs)
         finally:
             card.simulator_leave(False, b"")
+        if notes.IS_HOLLOW and not hollow.all_have_values([*args, *kwargs.values()]):
+            card.simulator_no_values(kernel.__name__.encode())
+            return compiled
         try:
             interpret(kernel, args, grid, kwargs)
+            hollow.mark_as_real([*args, *kwargs.values()])
         except triton.TritonError as error:
             card.simulator_no_values(f"the Triton kernel {kernel.__name__} ({first_sentence(error)})".encode())
         return compiled

@@ -1,0 +1,66 @@
+"""What a rehearsal could not check, by the word that a process noted. `{text}` is the rest of the note."""
+
+from ..core.messages import later, say
+
+# With one of these, the verdict is never "fits".
+GRAVE = {
+    "made_up_size": later(
+        "At {text}, a tensor's size depends on values that come from the weights. The simulator had to make them up."
+    ),
+    "skipped_update": later("An update was skipped, so the optimizer's state may be missing from the peak."),
+    "swallowed_out_of_memory": later("At {text}, the card was full. The command caught the error, and went on."),
+    "swallowed_by_the_script": later("The script caught an error, so a part of its work did not run: {text}."),
+    "endless_growth": later("Memory grows, and the script does not show how many steps it makes."),
+    "vllm": later("vLLM cannot run on the simulated card. `vramlab estimate --objective grpo` counts its share."),
+    "second_card": later(
+        "One process uses several cards, as with device_map='auto'. Only the first card's memory is followed."
+    ),
+    "several_machines": later(
+        "The launcher waits for other machines. Rehearse with one machine, and give all the GPUs with --n-gpus."
+    ),
+    "not_computed": later("{text} got no values, and the command went on with wrong ones."),
+}
+MILD = {
+    "no_values": later(
+        "These kernels were launched, but not computed. Memory that they take by themselves is not counted: {text}."
+    ),
+    "made_up_value": later(
+        "Your code reads made-up values at {text}. If they decide a size or a branch, a real run can differ."
+    ),
+    "caught_by_the_script": later("The script caught an error, and went on: {text}."),
+    "even_routing": later(
+        "Every expert got the same number of tokens. Real routing is uneven, and a busy expert needs more memory."
+    ),
+    "generation": later("Generation ran to its limit of tokens. Real answers may end sooner."),
+    "no_optimizer": later("No optimizer of torch's made an update."),
+    "no_training": later("The command ran no backward pass, so no training was checked."),
+    "too_few_updates": later("With fewer than three updates, growth from step to step can go unseen."),
+    "stopped": later(
+        "The loop could not be shortened, so it was stopped after {text} updates. What follows did not run."
+    ),
+    "search_stopped": later("The search for the largest batch stopped after {text} batches."),
+    "batches_unseen": later(
+        "The loop makes its batches itself, and they differ in size. A later one may be larger: try --steps all."
+    ),
+    "from_the_catalogue": later("The hub did not give {text}, so its shape is the catalogue's, in bf16."),
+    "hub_kernels": later("transformers' own layers ran, and not its kernels from the hub. Those usually take less."),
+    "paged": later("A paged optimizer's state lies outside torch's allocator. It is counted as the host's RAM."),
+    "vllm_imported": later("vLLM was imported. Any memory that it takes is not counted."),
+    "refused": later("A rehearsal reaches only the hub, so a connection to {text} was refused."),
+    "not_pushed": later("Nothing was pushed to the hub."),
+    "other_ranks": later("Only rank 0 ran. NCCL's own buffers, and waiting for the other ranks, are an estimate."),
+    "optimizer_not_gathered": later("The save did not gather FSDP's optimizer state from the other ranks."),
+    "no_ranks": later("The command never joined a process group, so it ran on one card."),
+}
+MOST_NAMED = 6
+
+
+def sentences(table: dict[str, str], notes: dict[str, list[str]]) -> list[str]:
+    found = []
+    for word, message in table.items():
+        texts = list(dict.fromkeys(notes.get(word, [])))
+        if len(texts) > MOST_NAMED:
+            texts[MOST_NAMED:] = ["…"]
+        if texts:
+            found.append(say(message, text=", ".join(texts)))
+    return found

@@ -1,0 +1,151 @@
+"""Counts a run's passes and updates, whatever trainer makes them, and decides when the rehearsal has seen enough."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from simulated_kernels import notes
+from simulated_kernels.imports import around
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from . import STEPS, growth, holders, job, timeline
+
+USUAL_UPDATES = 3  # the first makes the optimizer's state, the second is typical, the third has the largest batch
+PASSES_TO_CONFIRM = 24  # a cache may grow at first too, so growth that would kill the run is watched for longer
+MOST_COUNTS = 32
+LEAST_VOCABULARY = 10_000  # a smaller table is for positions
+SNAPSHOT_EVENTS = 200_000
+ROOM = int(os.environ["VRAMLAB_CARD_BYTES"]) - int(os.environ["VRAMLAB_CARD_CONTEXT_BYTES"])
+
+
+@dataclass
+class Run:
+    """One training, with one set of optimizers. A script may hold several."""
+
+    optimizer_count: int = 0
+    passes: int = 0  # a forward and a backward pass: one micro-batch
+    updates: int = 0
+    passes_per_update: int = 0
+    passes_at_last_update: int = 0
+    planned_updates: int | None = None
+    is_cut_short: bool = False
+    is_in_a_trainer: bool = False
+    spare_updates: int = 10  # a loop that we cannot shorten may end soon by itself
+    after_passes: list[growth.Census] = field(default_factory=list)
+    after_updates: list[growth.Census] = field(default_factory=list)
+
+    def growth(self, least_counts: int = 3) -> Counter[holders.Site]:
+        """Bytes for each update. A run that dies early has only its micro-batches to show it."""
+        if len(self.after_updates) >= least_counts:
+            return growth.rising(self.after_updates)
+        if len(self.after_passes) < least_counts:
+            return Counter()
+        per_pass = growth.rising(self.after_passes)
+        return Counter({site: size * max(self.passes_per_update, 1) for site, size in per_pass.items()})
+
+    def updates_until_full(self, bytes_per_update: int) -> int:
+        """By then the tensors alone are more than the card holds."""
+        return self.updates + (ROOM - max(timeline.most_allocated.values(), default=0)) // bytes_per_update + 1
+
+    def has_seen_enough(self, with_one_more: bool) -> bool:
+        if STEPS == "all":
+            return False
+        if self.updates + with_one_more < int(STEPS or USUAL_UPDATES):
+            return False
+        added = self.growth(least_counts=2).total()
+        if STEPS or not added or self.passes >= PASSES_TO_CONFIRM:
+            return True
+        return self.planned_updates is not None and self.updates_until_full(added) > self.planned_updates
+
+    def report(self) -> None:
+        if self.passes and not self.updates:
+            notes.write_once("skipped_update" if self.optimizer_count else "no_optimizer")
+        if self.is_cut_short and len(self.after_updates) < USUAL_UPDATES:
+            notes.write_once("too_few_updates")
+        added = self.growth()
+        found = None
+        if added:
+            site = added.most_common(1)[0][0]
+            found = {"bytes_per_step": added.total(), "full_at_step": self.updates_until_full(added.total())}
+            found |= job.file_and_line(site.users_line or site.caller)
+        if self.passes or self.optimizer_count:
+            planned = self.planned_updates if self.is_cut_short or self.planned_updates else self.updates
+            notes.write_facts("run", updates=self.updates, planned=planned, is_cut=self.is_cut_short, growth=found)
+
+
+run = Run()
+
+
+@around(torch.optim.Optimizer, "__init__")
+def count_optimizers(original: Any, optimizer: Any, *args: Any, **kwargs: Any) -> None:
+    global run
+    original(optimizer, *args, **kwargs)
+    if run.updates:
+        run.report()
+        run = Run()
+        timeline.is_largest_batch = False
+    run.optimizer_count += 1
+    job.see_optimizer(optimizer)
+
+
+@around(torch.autograd, "backward")
+def count_passes(original: Any, *args: Any, **kwargs: Any) -> None:
+    if torch._C._current_graph_task_id() != -1:  # checkpointing runs small backward passes inside the large one
+        return original(*args, **kwargs)
+    if not timeline.is_named_by_a_library:
+        begin_training()
+    original(*args, **kwargs)
+    run.passes += 1
+    take_a_census(run.after_passes)
+
+
+def count_updates(*_: Any) -> None:
+    if run.passes > run.passes_at_last_update:  # else it is a second optimizer, or a second part of the same update
+        run.passes_per_update = run.passes_per_update or run.passes
+        run.passes_at_last_update = run.passes
+        run.updates += 1
+        take_a_census(run.after_updates)
+        job.describe()
+
+
+def take_a_census(counts: list[growth.Census]) -> None:
+    if len(counts) < MOST_COUNTS and torch.cuda.is_initialized():
+        counts.append(growth.count(is_typical=not timeline.is_largest_batch))
+
+
+def begin_training() -> None:
+    if timeline.stage == "train" and timeline.step == run.updates + 1:
+        return
+    if run.has_seen_enough(with_one_more=False):
+        run.spare_updates -= 1
+    if run.spare_updates < 0:
+        run.is_cut_short = True
+        notes.write_once("stopped", str(run.updates))
+        raise SystemExit(0)
+    timeline.move_to("train", run.updates + 1)
+
+
+def before_a_module(module: torch.nn.Module, args: tuple[Any, ...]) -> None:
+    if torch.compiler.is_compiling() or torch._C._current_graph_task_id() != -1:
+        return
+    if not timeline.is_named_by_a_library:
+        guess_the_stage(module)
+    if isinstance(module, torch.nn.Embedding) and module.num_embeddings >= LEAST_VOCABULARY and args:
+        job.see_tokens(args[0], is_training=timeline.stage == "train")
+
+
+def guess_the_stage(module: torch.nn.Module) -> None:
+    """A plain loop does not say which stage it is in, so we tell it from how the model is called."""
+    if torch.is_grad_enabled():
+        begin_training()
+    elif module.training or timeline.stage == "evaluate":
+        return
+    elif timeline.stage == "load" or any(weight.requires_grad for weight in module.parameters()):
+        timeline.move_to("evaluate")  # a frozen teacher, or DPO's reference, belongs to the training
+
+
+register_optimizer_step_post_hook(count_updates)
+torch.nn.modules.module.register_module_forward_pre_hook(before_a_module)
+torch.cuda._lazy_call(lambda: holders.record(SNAPSHOT_EVENTS if os.environ.get("VRAMLAB_REHEARSAL_SNAPSHOT") else 0))

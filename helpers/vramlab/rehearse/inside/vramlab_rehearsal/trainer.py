@@ -1,0 +1,164 @@
+"""Shortens a run of transformers' `Trainer`, and so of TRL, LLaMA-Factory and all else that is built on it.
+
+It makes the first updates, one with the largest batch, one evaluation and one save. Then the script goes on.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import torch
+from simulated_kernels import marks, notes
+from simulated_kernels.imports import after_import, around
+from torch.utils._pytree import tree_map_only
+
+from . import STEPS, growth, job, largest, progress, timeline
+
+FIRST_MICRO_BATCHES = 2  # the second meets the gradients of the first. Those after it add nothing new
+
+
+@after_import("transformers.generation.utils")
+def name_generation(module: Any) -> None:
+    timeline.name_the_stage(module.GenerationMixin, "generate", "generate")
+
+    @around(module.GenerationMixin, "generate")
+    def note_the_limit(generate: Any, *args: Any, **kwargs: Any) -> Any:
+        if notes.IS_HOLLOW:
+            notes.write_once("generation")
+        return generate(*args, **kwargs)
+
+
+@after_import("transformers.trainer")
+def follow_every_trainer(module: Any) -> None:
+    # The methods are replaced on each trainer, and not on the class, so that ours enclose those of any subclass.
+    @around(module.Trainer, "__init__")
+    def follow(initialise: Any, trainer: Any, *args: Any, **kwargs: Any) -> None:
+        initialise(trainer, *args, **kwargs)
+        for method in ("evaluate", "predict"):
+            timeline.name_the_stage(trainer, method, "evaluate")
+        for method in ("_save_checkpoint", "save_model"):
+            timeline.name_the_stage(trainer, method, "save")
+        training = type("Rehearsal", (ShortTraining, module.TrainerCallback), {})(trainer)
+        trainer.add_callback(training)
+        around(trainer, "get_batch_samples")(training.batches_of_an_update)
+        around(trainer, "training_step")(training.micro_batch)
+        if STEPS != "all" and notes.IS_HOLLOW:
+            evaluation = ShortEvaluation(trainer)
+            around(trainer, "evaluation_loop")(evaluation.loop)
+            around(trainer, "prediction_step")(evaluation.batch)
+
+
+class ShortTraining:
+    def __init__(self, trainer: Any) -> None:
+        self.trainer = trainer
+        self.is_last_update = False
+        self.micro_batches = 0  # in this update
+        self.loss: Any = None
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **others: Any) -> None:
+        self.loader = others["train_dataloader"]
+        self.is_last_update = False
+        progress.run.is_in_a_trainer = True
+        progress.run.planned_updates = state.max_steps - state.global_step
+        progress.run.passes_per_update = args.gradient_accumulation_steps
+        job.see_trainer(self.trainer)
+
+    def batches_of_an_update(self, fetch: Any, epoch: Iterator[Any], *args: Any, **kwargs: Any) -> Any:
+        run = progress.run
+        timeline.move_to("train", run.updates + 1)
+        batches, token_count = fetch(epoch, *args, **kwargs)
+        self.micro_batches = 0
+        for batch in batches:
+            job.see_padding(batch)
+        is_the_end = self.trainer.state.global_step + 1 >= self.trainer.state.max_steps
+        self.is_last_update = STEPS != "all" and (is_the_end or run.has_seen_enough(with_one_more=True))
+        if self.is_last_update and batches:
+            found = largest.search(self.all_batches(epoch))
+            timeline.is_largest_batch = True
+            if found.size > max(map(largest.size_of, batches)):
+                batches[0] = found.largest  # GRPO generates for the first
+                batches[-1] = found.largest
+            else:
+                batches.sort(key=largest.size_of)
+        return batches, token_count
+
+    def all_batches(self, epoch: Iterator[Any]) -> Iterator[Any]:
+        """Those of every rank, as far as the real run goes in its first epoch."""
+        args, loader = self.trainer.args, self.loader
+        count = self.trainer.state.max_steps * args.gradient_accumulation_steps
+        sampler = getattr(loader, "batch_sampler", None)
+        if sampler is None or isinstance(loader.dataset, torch.utils.data.IterableDataset):
+            yield from islice(epoch, count)
+            return
+        if type(sampler).__name__ == "BatchSamplerShard":
+            sampler, count = sampler.batch_sampler, count * sampler.num_processes
+        for rows in largest.longest_first(loader.dataset, list(islice(sampler, count))):
+            yield loader.collate_fn([loader.dataset[row] for row in rows])
+
+    def micro_batch(self, training_step: Any, *args: Any, **kwargs: Any) -> Any:
+        self.micro_batches += 1
+        if self.adds_nothing():
+            return self.loss
+        with timeline.during("train", progress.run.updates + 1):
+            self.loss = training_step(*args, **kwargs)
+        return self.loss
+
+    def adds_nothing(self) -> bool:
+        if STEPS == "all" or not notes.IS_HOLLOW or self.micro_batches <= FIRST_MICRO_BATCHES:
+            return False
+        makes_the_update = self.trainer.accelerator.sync_gradients
+        counts_its_steps = "generate" in timeline.most_allocated  # GRPO generates again after a number of them
+        return not (makes_the_update or counts_its_steps or growth.rising(progress.run.after_passes))
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        run = progress.run
+        if run.passes > run.passes_at_last_update:
+            notes.write_once("skipped_update")
+            self.is_last_update = STEPS != "all"
+        if not self.is_last_update:
+            return
+        run.is_cut_short = state.global_step < state.max_steps
+        control.should_training_stop = True
+        # With the strategy "epoch", the trainer does these by itself when it stops.
+        control.should_evaluate |= args.eval_strategy == "steps"
+        control.should_save |= args.save_strategy == "steps"
+
+
+class ShortEvaluation:
+    """A batch that is no larger than an earlier one cannot set a new peak by itself. But its outputs are gathered too.
+
+    So it gets outputs without a forward pass. They are as long as the longest, to which the trainer pads anyway.
+    """
+
+    def __init__(self, trainer: Any) -> None:
+        self.trainer = trainer
+
+    def loop(self, evaluation_loop: Any, *args: Any, **kwargs: Any) -> Any:
+        self.most = 0
+        self.outputs: Any = None
+        self.leaves_nothing_behind = False
+        return evaluation_loop(*args, **kwargs)
+
+    def batch(self, prediction_step: Any, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        size = largest.size_of(inputs)
+        is_the_last = self.trainer.accelerator.gradient_state.end_of_dataloader  # it meets all that was gathered
+        if size <= self.most and self.leaves_nothing_behind and not is_the_last:
+            return tree_map_only(torch.Tensor, self.brought_back, self.outputs)
+
+        before = timeline.allocated()
+        outputs = prediction_step(model, inputs, *args, **kwargs)
+        left_behind = timeline.allocated() - before - sum(tensor.nbytes for tensor in marks.tensors_in(outputs))
+        self.leaves_nothing_behind = left_behind <= 2**21 * (1 + len(marks.tensors_in(outputs)))  # blocks are rounded
+        if size >= self.most:
+            self.most = size
+            self.outputs = tree_map_only(torch.Tensor, put_aside, outputs)
+        return outputs
+
+    def brought_back(self, tensor: torch.Tensor) -> torch.Tensor:
+        device = self.trainer.args.device
+        return torch.empty_like(tensor, device=device) if tensor.is_meta else tensor.to(device)
+
+
+def put_aside(tensor: torch.Tensor) -> torch.Tensor:
+    """Off the card, where it would be counted."""
+    return tensor.cpu() if marks.is_small(tensor) else torch.empty_like(tensor, device="meta")

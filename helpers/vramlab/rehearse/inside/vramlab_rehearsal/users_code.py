@@ -1,0 +1,104 @@
+"""Adds two calls to the user's own code as Python compiles it. The files stay as they are.
+
+for batch in loader:      becomes     for batch in __rehearsed__(loader):     see loops.py
+except RuntimeError:      becomes     except RuntimeError: __swallowed__()
+"""
+
+import ast
+import builtins
+import os
+import sys
+import tokenize
+from collections.abc import Iterable
+from importlib.machinery import SourceFileLoader
+from types import CodeType
+from typing import Any
+
+from simulated_kernels import notes, places
+from simulated_kernels.imports import around
+
+HARMLESS = (ImportError, StopIteration, FileExistsError)
+
+
+class Rewriter(ast.NodeTransformer):
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        return node if node.name == "forward" else self.generic_visit(node)  # torch.compile must be able to read it
+
+    def visit_For(self, node: ast.For) -> ast.AST:
+        self.generic_visit(node)
+        if not contains(node, ast.Yield, ast.YieldFrom):  # such a loop only feeds the training loop
+            may_end_early = ast.Constant(contains(node, ast.Break, ast.Return))
+            node.iter = ast.copy_location(call("__rehearsed__", node.iter, may_end_early), node.iter)
+        return node
+
+    def visit_While(self, node: ast.While) -> ast.AST:
+        self.generic_visit(node)
+        if node.orelse or contains(node, ast.Yield, ast.YieldFrom):
+            return node
+        leave_at_the_end = ast.If(ast.UnaryOp(ast.Not(), node.test), [ast.Break()], [])
+        rounds = call("__rehearsed__", ast.Constant(None), ast.Constant(True))
+        loop = ast.For(ast.Name("__turn__", ast.Store()), rounds, [leave_at_the_end, *node.body], [], None)
+        return ast.copy_location(loop, node)
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
+        self.generic_visit(node)
+        if not contains(node, ast.Raise):
+            node.body.insert(0, ast.copy_location(ast.Expr(call("__swallowed__")), node))
+        return node
+
+
+def contains(node: ast.AST, *kinds: type) -> bool:
+    return any(isinstance(inner, kinds) for inner in ast.walk(node))
+
+
+def call(name: str, *args: ast.expr) -> ast.Call:
+    return ast.Call(ast.Name(name, ast.Load()), list(args), [])
+
+
+def compiled(source: str, file: str) -> CodeType:
+    tree = Rewriter().visit(ast.parse(source, file))
+    return compile(ast.fix_missing_locations(tree), file, "exec", dont_inherit=True)
+
+
+def rehearsed(items: Iterable[Any] | None, may_end_early: bool) -> Any:
+    from .loops import Loop
+
+    return Loop(items, may_end_early).shortened()
+
+
+def swallowed() -> None:
+    error = sys.exc_info()[1]
+    torch = sys.modules.get("torch")
+    if not isinstance(error, Exception) or isinstance(error, HARMLESS) or not torch or not torch.cuda.is_initialized():
+        return
+    if not isinstance(error, torch.OutOfMemoryError):  # ending.py has noted that one
+        place = places.as_text(places.users_line(places.stack()))
+        # torch's own errors are of this kind. One of them means that some work on the card was left out.
+        word = "swallowed_by_the_script" if isinstance(error, RuntimeError) else "caught_by_the_script"
+        notes.write_once(word, f"{place}: {type(error).__name__}")
+
+
+def run_the_script(event: str, arguments: tuple[Any, ...]) -> None:
+    """Python tells us that it is about to run the script, and offers no way to change it. So we run it, and exit."""
+    if event == "cpython.run_file" and places.is_the_users(script := os.path.abspath(arguments[0])):
+        with tokenize.open(script) as file:
+            code = compiled(file.read(), script)
+        names = vars(sys.modules["__main__"])
+        names.update(__file__=script, __cached__=None)
+        exec(code, names)
+        sys.exit(0)
+
+
+def rewrite_when_it_loads() -> None:
+    vars(builtins).update(__rehearsed__=rehearsed, __swallowed__=swallowed)
+    if sys.argv[0].endswith(".py"):
+        run_the_script.__cantrace__ = True  # type: ignore[attr-defined]
+        sys.addaudithook(run_the_script)
+    script_folder = os.path.dirname(os.path.abspath(sys.argv[0]))
+
+    @around(SourceFileLoader, "get_code")
+    def rewritten(get_code: Any, loader: Any, name: str) -> Any:
+        is_nearby = loader.path.startswith((os.environ["VRAMLAB_REHEARSAL_FOLDER"], script_folder))
+        if is_nearby and places.is_the_users(loader.path):
+            return compiled(loader.get_source(name), loader.path)
+        return get_code(loader, name)
