@@ -1,6 +1,6 @@
 """Runs a command on a simulated card, and says whether it survives. docs/rehearse.md is the manual.
 
-inside/ is what the command's own processes get. They write notes, and answer.py reads them.
+inside/ is what the command's own processes get. They write notes, and verdict.py reads them.
 """
 
 import os
@@ -19,8 +19,9 @@ from ..catalog import Gpu
 from ..core.errors import SetupError
 from ..core.messages import say
 from . import isolation
-from .answer import Rehearsal, answer_from
+from .answer import Rehearsal
 from .command import as_a_command, needs_another_torch
+from .verdict import answer_from
 
 INSIDE = Path(__file__).parent / "inside"
 

@@ -18,12 +18,14 @@ GRAVE = {
     "several_machines": later(
         "The launcher waits for other machines. Rehearse with one machine, and give all the GPUs with --n-gpus."
     ),
+    "too_close": later("The tensors fit, but leave less room than NCCL's own buffers usually take."),
     "not_computed": later("{text} got no values, and the command went on with wrong ones."),
 }
 MILD = {
     "no_values": later(
         "These kernels were launched, but not computed. Memory that they take by themselves is not counted: {text}."
     ),
+    "tight": later("Only {text} is left. A display, another driver or another order of batches can take that much."),
     "made_up_value": later(
         "Your code reads made-up values at {text}. If they decide a size or a branch, a real run can differ."
     ),
@@ -34,7 +36,7 @@ MILD = {
     "generation": later("Generation ran to its limit of tokens. Real answers may end sooner."),
     "no_optimizer": later("No optimizer of torch's made an update."),
     "no_training": later("The command ran no backward pass, so no training was checked."),
-    "too_few_updates": later("With fewer than three updates, growth from step to step can go unseen."),
+    "too_few_updates": later("With fewer than three updates, growth and the largest batch can go unseen."),
     "stopped": later(
         "The loop could not be shortened, so it was stopped after {text} updates. What follows did not run."
     ),

@@ -11,7 +11,7 @@ from typing import Any
 
 from simulated_kernels import notes
 
-from . import largest
+from . import STEPS, largest
 
 running: list["Loop"] = []
 
@@ -45,21 +45,26 @@ class Loop:
         from . import job
 
         run = self.run
+        first_pass = run.passes
         first_update = updates = run.updates
         for turns, item in enumerate(remaining, start=1):
             if not run.is_in_a_trainer:
                 job.see_padding(item)
             yield item
+            has_trained = run.updates > updates and run.passes > first_pass
             # A loop that makes its own optimizers, or trainers, goes through several jobs. Each of them must run.
-            if run.updates == updates or current_run() is not run or run.is_in_a_trainer:
+            if not has_trained or current_run() is not run or run.is_in_a_trainer:
                 continue
             updates = run.updates
-            for outer in running[: running.index(self)]:
-                outer.has_inner_training_loop = True
             if self.has_inner_training_loop:
                 if run.is_cut_short and self.counts_epochs(item):
                     return
                 continue
+            if updates == first_update + 1 and turns == self.length():  # it goes through the parts of one update
+                continue
+
+            for outer in running[: running.index(self)]:
+                outer.has_inner_training_loop = True
             turns_per_update = turns / (updates - first_update)
             self.plan(self.length(), turns_per_update)
             if run.has_seen_enough(with_one_more=turns_per_update == 1) and self.can_skip(item):
@@ -92,6 +97,8 @@ class Loop:
             if left and isinstance(self.items, range):
                 last = self.items[-1]  # a loop often evaluates or saves in its last step
 
+        if STEPS == "1" and per_update == 1:
+            left = 0
         if left:
             timeline.move_to("train", run.updates + 1)
             timeline.is_largest_batch = has_batches

@@ -3,18 +3,22 @@
 It makes the first updates, one with the largest batch, one evaluation and one save. Then the script goes on.
 """
 
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
 import torch
-from simulated_kernels import marks, notes
+from simulated_kernels import notes
 from simulated_kernels.imports import after_import, around
-from torch.utils._pytree import tree_map_only
 
 from . import STEPS, growth, job, largest, progress, timeline
+from .evaluation import ShortEvaluation
 
 FIRST_MICRO_BATCHES = 2  # the second meets the gradients of the first. Those after it add nothing new
+
+trainings: "weakref.WeakKeyDictionary[Any, ShortTraining]" = weakref.WeakKeyDictionary()
 
 
 @after_import("transformers.generation.utils")
@@ -30,27 +34,42 @@ def name_generation(module: Any) -> None:
 
 @after_import("transformers.trainer")
 def follow_every_trainer(module: Any) -> None:
-    # The methods are replaced on each trainer, and not on the class, so that ours enclose those of any subclass.
+    callback = type("Rehearsal", (ShortTraining, module.TrainerCallback), {})
+
     @around(module.Trainer, "__init__")
     def follow(initialise: Any, trainer: Any, *args: Any, **kwargs: Any) -> None:
         initialise(trainer, *args, **kwargs)
-        for method in ("evaluate", "predict"):
-            timeline.name_the_stage(trainer, method, "evaluate")
-        for method in ("_save_checkpoint", "save_model"):
-            timeline.name_the_stage(trainer, method, "save")
-        training = type("Rehearsal", (ShortTraining, module.TrainerCallback), {})(trainer)
-        trainer.add_callback(training)
-        around(trainer, "get_batch_samples")(training.batches_of_an_update)
-        around(trainer, "training_step")(training.micro_batch)
-        if STEPS != "all" and notes.IS_HOLLOW:
-            evaluation = ShortEvaluation(trainer)
-            around(trainer, "evaluation_loop")(evaluation.loop)
-            around(trainer, "prediction_step")(evaluation.batch)
+        trainings[trainer] = callback(trainer)
+        trainer.add_callback(trainings[trainer])
+        enclose_the_methods(type(trainer))
+
+
+@cache
+def enclose_the_methods(kind: Any) -> None:
+    """On the trainer's own class, so that ours enclose those that it overrides."""
+    for method in ("evaluate", "predict"):
+        timeline.name_the_stage(kind, method, "evaluate")
+    for method in ("_save_checkpoint", "save_model"):
+        timeline.name_the_stage(kind, method, "save")
+
+    def enclose(method: str, ours: Callable[..., Any]) -> None:
+        @around(kind, method)
+        def enclosed(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+            if type(trainer) is not kind or trainer not in trainings:  # a subclass has called its parent's
+                return original(trainer, *args, **kwargs)
+            return ours(trainings[trainer], partial(original, trainer), *args, **kwargs)
+
+    enclose("get_batch_samples", ShortTraining.batches_of_an_update)
+    enclose("training_step", ShortTraining.micro_batch)
+    if STEPS != "all" and notes.IS_HOLLOW:
+        enclose("evaluation_loop", ShortTraining.evaluation_loop)
+        enclose("prediction_step", ShortTraining.evaluation_batch)
 
 
 class ShortTraining:
     def __init__(self, trainer: Any) -> None:
-        self.trainer = trainer
+        self.trainer = weakref.proxy(trainer)  # `del trainer` must still free its model
+        self.evaluation: ShortEvaluation | None = None
         self.is_last_update = False
         self.micro_batches = 0  # in this update
         self.loss: Any = None
@@ -123,42 +142,14 @@ class ShortTraining:
         control.should_evaluate |= args.eval_strategy == "steps"
         control.should_save |= args.save_strategy == "steps"
 
+    def evaluation_loop(self, loop: Any, *args: Any, **kwargs: Any) -> Any:
+        self.evaluation = ShortEvaluation(self.trainer)
+        try:
+            return loop(*args, **kwargs)
+        finally:
+            self.evaluation = None
 
-class ShortEvaluation:
-    """A batch that is no larger than an earlier one cannot set a new peak by itself. But its outputs are gathered too.
-
-    So it gets outputs without a forward pass. They are as long as the longest, to which the trainer pads anyway.
-    """
-
-    def __init__(self, trainer: Any) -> None:
-        self.trainer = trainer
-
-    def loop(self, evaluation_loop: Any, *args: Any, **kwargs: Any) -> Any:
-        self.most = 0
-        self.outputs: Any = None
-        self.leaves_nothing_behind = False
-        return evaluation_loop(*args, **kwargs)
-
-    def batch(self, prediction_step: Any, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        size = largest.size_of(inputs)
-        is_the_last = self.trainer.accelerator.gradient_state.end_of_dataloader  # it meets all that was gathered
-        if size <= self.most and self.leaves_nothing_behind and not is_the_last:
-            return tree_map_only(torch.Tensor, self.brought_back, self.outputs)
-
-        before = timeline.allocated()
-        outputs = prediction_step(model, inputs, *args, **kwargs)
-        left_behind = timeline.allocated() - before - sum(tensor.nbytes for tensor in marks.tensors_in(outputs))
-        self.leaves_nothing_behind = left_behind <= 2**21 * (1 + len(marks.tensors_in(outputs)))  # blocks are rounded
-        if size >= self.most:
-            self.most = size
-            self.outputs = tree_map_only(torch.Tensor, put_aside, outputs)
-        return outputs
-
-    def brought_back(self, tensor: torch.Tensor) -> torch.Tensor:
-        device = self.trainer.args.device
-        return torch.empty_like(tensor, device=device) if tensor.is_meta else tensor.to(device)
-
-
-def put_aside(tensor: torch.Tensor) -> torch.Tensor:
-    """Off the card, where it would be counted."""
-    return tensor.cpu() if marks.is_small(tensor) else torch.empty_like(tensor, device="meta")
+    def evaluation_batch(self, prediction_step: Any, *args: Any, **kwargs: Any) -> Any:
+        if self.evaluation is None:
+            return prediction_step(*args, **kwargs)
+        return self.evaluation.batch(prediction_step, *args, **kwargs)

@@ -13,7 +13,7 @@ import torch
 from . import notes, places
 from .cpu_versions import cpu_version
 from .host import CPU, on_host
-from .marks import NEW, UNKNOWN, Mark, is_small, mark_a_change, mark_of, marks, set_mark, tensors_in
+from .marks import NEW, UNKNOWN, Mark, address, is_small, mark_a_change, mark_of, marks, set_mark, tensors_in
 
 ONLY_ALLOCATE = {"aten::empty.memory_format", "aten::empty_strided"}
 # These do not read the tensor that they change.
@@ -33,23 +33,23 @@ class Operator:
         arguments = operator._schema.arguments
         self.out_names = {argument.name for argument in arguments if argument.is_out}
         self.changes_its_first = bool(arguments and arguments[0].is_write)
+        self.write_mark = mark_a_change if operator._schema.is_mutable else set_mark
         # `index` has the tag too, but leaves the counting to `nonzero`.
         self.counts = torch.Tag.dynamic_output_shape in operator.tags and self.name != "index"
 
     def give_values(self, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> Any:
-        inputs = tensors_in(args[1:] if self.name in OVERWRITE else args)
-        if kwargs:
-            inputs += tensors_in([value for name, value in kwargs.items() if name not in self.out_names])
+        inputs = self.inputs(args, kwargs)
         outputs = tensors_in(args[0] if self.changes_its_first else result)
         input_marks = [mark for mark in map(mark_of, inputs) if mark]
         # `tensor.item()` gives a number and no tensor.
         is_for_the_host = not outputs[0].is_cuda if outputs else result is not None
+        follows_from_weights = UNKNOWN in input_marks and not is_for_the_host and bool(outputs)
 
         mark: Mark | None
-        if UNKNOWN in input_marks and self.name in CHOOSE and outputs[-1].dtype == torch.int64:
+        if follows_from_weights and self.name in CHOOSE and outputs[-1].dtype == torch.int64:
             self.choose(args, kwargs, outputs)
             return result
-        if UNKNOWN in input_marks and outputs and outputs[0].is_floating_point() and not is_for_the_host:
+        if follows_from_weights and outputs[0].is_floating_point():
             mark = UNKNOWN  # nearly all of a model's work ends here
         elif all(map(is_small, inputs + outputs)):
             mark = made_up_from(input_marks)
@@ -57,12 +57,17 @@ class Operator:
         else:
             mark = self.on_one_element(args, kwargs, outputs)
 
-        if mark and not mark.is_announced:
-            self.doubt(inputs, is_for_the_host)
-        write_mark = mark_a_change if self.operator._schema.is_mutable else set_mark
+        if mark and not mark.is_announced and (self.counts or is_for_the_host):
+            self.doubt(inputs)
         for output in outputs:
-            write_mark(output, mark)
+            self.write_mark(output, mark)
         return result
+
+    def inputs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
+        inputs = tensors_in(args[1:] if self.name in OVERWRITE else args)
+        if kwargs:
+            inputs += tensors_in([value for name, value in kwargs.items() if name not in self.out_names])
+        return inputs
 
     def computed(self, args: Any, kwargs: Any, result: Any, inputs: list[torch.Tensor], is_made_up: bool) -> Any:
         for tensor in inputs:
@@ -104,9 +109,9 @@ class Operator:
         set_mark(outputs[0], UNKNOWN)
         set_mark(outputs[-1], Mark(filler=None, is_announced=is_routing or is_generating))
 
-    def doubt(self, inputs: list[torch.Tensor], is_for_the_host: bool) -> None:
+    def doubt(self, inputs: list[torch.Tensor]) -> None:
         """Tell where a made-up value decides a size, or reaches the user's code, which may do anything with it."""
-        if not self.counts and not (is_for_the_host and all(map(is_small, inputs))):
+        if not self.counts and not all(map(is_small, inputs)):  # a large tensor is only being moved
             return
         stack = places.stack()
         caller = places.caller(stack)
@@ -154,7 +159,8 @@ def mark_as_new(tensor: torch.Tensor) -> None:
 
 def all_have_values(arguments: list[Any]) -> bool:
     """Whether a kernel can be computed whose inputs we cannot tell from its outputs."""
-    return all(is_small(tensor) and mark_of(tensor) in (None, NEW) for tensor in tensors_in(arguments))
+    tensors = [tensor for tensor in tensors_in(arguments) if marks.get(address(tensor)) is not NEW]
+    return all(map(is_small, tensors_in(arguments))) and not any(map(mark_of, tensors))
 
 
 def mark_as_real(arguments: list[Any]) -> None:

@@ -34,7 +34,9 @@ def is_small(tensor: torch.Tensor) -> bool:
 def mark_of(tensor: torch.Tensor) -> Mark | None:
     if isinstance(tensor, torch.nn.Parameter):  # whatever was written there, it is not the model's real weights
         return UNKNOWN
-    return marks.get(address(tensor))
+    mark = marks.get(address(tensor))
+    # A kernel that we do not know may have written there, as flash-attn's and Triton's do.
+    return UNKNOWN if mark is NEW and tensor.is_floating_point() else mark
 
 
 def set_mark(tensor: torch.Tensor, mark: Mark | None) -> None:
