@@ -42,6 +42,7 @@ def follow_every_trainer(module: Any) -> None:
         trainings[trainer] = callback(trainer)
         trainer.add_callback(trainings[trainer])
         enclose_the_methods(type(trainer))
+        job.see_trainer(trainer)
 
 
 @cache
@@ -80,7 +81,6 @@ class ShortTraining:
         progress.run.is_in_a_trainer = True
         progress.run.planned_updates = state.max_steps - state.global_step
         progress.run.passes_per_update = args.gradient_accumulation_steps
-        job.see_trainer(self.trainer)
 
     def batches_of_an_update(self, fetch: Any, epoch: Iterator[Any], *args: Any, **kwargs: Any) -> Any:
         run = progress.run
