@@ -79,8 +79,9 @@ def during(new_stage: str, new_step: int | None = None) -> Iterator[None]:
         yield
     finally:
         is_named_by_a_library = before[1]
-        if new_stage != "train":  # the update that follows a forward and a backward pass belongs to them
-            move_to(before[0])
+    # After an error, its traceback still holds this stage's tensors. So we come here only without one.
+    if new_stage != "train":  # the update that follows a forward and a backward pass belongs to them
+        move_to(before[0])
 
 
 def name_the_stage(owner: Any, function: str, name: str) -> None:
