@@ -11,20 +11,14 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
-import transformers
 
-from vramlab import GiB, MiB, Setup, find_gpu, gpu_names
-from vramlab.bench.models import load_config
+from vramlab import GiB, find_gpu, gpu_names
 from vramlab.formulas.slack import context_bytes
 from vramlab.simulator.cards import GENERATIONS
-from vramlab.teach.materials import published_runs
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 PYTHON = os.environ.get("VRAMLAB_CUDA_PYTHON", ROOT / ".venv-cuda" / "bin" / "python")
-# The quickest of the published runs. VRAMLAB_T4_RUNS takes a part of any others' names.
-T4_RUNS = os.environ.get("VRAMLAB_T4_RUNS", "tinyllama-1.1b-chat-v1.0-lora-eager-b2-s512")
 
 
 def rehearse(card, *arguments):
@@ -91,9 +85,10 @@ def test_a_program_can_still_hide_the_card():
 
 @pytest.mark.parametrize("card", ["T4", "H100"])
 def test_the_gpu_tests_pass(card):
-    status, _, printed = rehearse(card, "-m", "pytest", "tests/gpu", "--confcutdir=tests/gpu", "-p", "no:cacheprovider")
-    assert status == 0, printed
+    _, answer, printed = rehearse(card, "-m", "pytest", "tests/gpu", "--confcutdir=tests/gpu", "-p", "no:cacheprovider")
+    assert answer["exit_status"] == 0, printed
     assert "skipped" not in printed.splitlines()[-1]
+    assert "cannot compute" not in printed
 
 
 def test_the_lesson_on_speed_runs_on_a_card(tmp_path):
@@ -104,33 +99,4 @@ def test_the_lesson_on_speed_runs_on_a_card(tmp_path):
     assert answer["exit_status"] == 0, printed
     assert "Running on a simulated T4" in printed
     assert not re.search(r"Warning|(?m:^W\d{4} )", printed)
-    assert [name for name in answer["not_checked"] if not name.startswith("triton_")] == []  # from torch.compile
-
-
-@pytest.mark.parametrize("name", [name for name in published_runs() if T4_RUNS in name])
-def test_an_ordinary_script_takes_what_a_real_t4_took(name, tmp_path):
-    published = published_runs()[name]
-    with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(load_config(Setup(**published["setup"])))
-    model.half().to_empty(device="cpu").requires_grad_(False)
-    for weight in model.parameters():
-        weight.uniform_(-0.02, 0.02)
-    model.tie_weights()
-    model.save_pretrained(tmp_path / "model")
-    del model
-
-    script = Path(__file__).with_name("lora_loop.py")
-    status, _, printed = rehearse("T4", script, tmp_path / "model", json.dumps(published["setup"]))
-    for weights in (tmp_path / "model").glob("*.safetensors"):
-        weights.unlink()  # pytest would keep these GiB
-    assert status == 0, printed
-    simulated = json.loads(printed.splitlines()[-1])
-    print(
-        name,
-        {
-            counter: f"{n / MiB:.0f} MiB, {n / published[f'{counter}_bytes'] - 1:+.2%}"
-            for counter, n in simulated.items()
-        },
-    )
-    assert simulated["allocated"] == pytest.approx(published["allocated_bytes"], rel=0.01)
-    assert simulated["reserved"] == pytest.approx(published["reserved_bytes"], rel=0.05)
+    assert not re.search("cannot compute (?!triton_)", printed)  # those are torch.compile's

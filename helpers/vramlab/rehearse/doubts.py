@@ -46,6 +46,10 @@ MILD = {
     ),
     "from_the_catalogue": later("The hub did not give {text}, so its shape is the catalogue's, in bf16."),
     "hub_kernels": later("transformers' own layers ran, and not its kernels from the hub. Those usually take less."),
+    "convolution": later("cuDNN asked for no workspace. On a real card, convolutions take some where there is room."),
+    "no_outliers": later(
+        "The 8-bit layers met no outliers. Real ones are computed in 16 bits, and take a little more."
+    ),
     "paged": later("A paged optimizer's state lies outside torch's allocator. It is counted as the host's RAM."),
     "vllm_imported": later("vLLM was imported. Any memory that it takes is not counted."),
     "refused": later("A rehearsal reaches only the hub, so a connection to {text} was refused."),

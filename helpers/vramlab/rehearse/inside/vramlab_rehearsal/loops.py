@@ -52,8 +52,7 @@ class Loop:
                 job.see_padding(item)
             yield item
             has_trained = run.updates > updates and run.passes > first_pass
-            # A loop that makes its own optimizers, or trainers, goes through several jobs. Each of them must run.
-            if not has_trained or current_run() is not run or run.is_in_a_trainer:
+            if not has_trained or not self.is_the_same_job():
                 continue
             updates = run.updates
             if self.has_inner_training_loop:
@@ -70,6 +69,11 @@ class Loop:
             if run.has_seen_enough(with_one_more=turns_per_update == 1) and self.can_skip(item):
                 yield from self.skip_to_the_largest(remaining, item, turns, turns_per_update)
                 return
+
+    def is_the_same_job(self) -> bool:
+        """A loop that makes its own optimizers, or trainers, goes through several jobs. Each of them must run."""
+        run = self.run
+        return current_run() is run and run.optimizer_count == self.optimizer_count and not run.is_in_a_trainer
 
     def counts_epochs(self, item: Any) -> bool:
         """A list may hold stages of growing length instead."""

@@ -20,6 +20,7 @@ ONLY_ALLOCATE = {"aten::empty.memory_format", "aten::empty_strided"}
 OVERWRITE = {"copy_", "fill_", "zero_", "normal_", "uniform_", "random_", "bernoulli_", "exponential_"}
 # These pick positions by the size of unknown scores.
 CHOOSE = {"argmax", "argmin", "max", "min", "topk", "sort", "multinomial"}
+ANNOUNCED = {"cudnn_convolution": "convolution", "int8_vectorwise_quant": "no_outliers"}
 MOST_EXPERTS = 1024  # a choice among more is a choice of tokens
 FEW = 256  # a size that cannot pass this many elements does not matter
 
@@ -45,6 +46,8 @@ class Operator:
         is_for_the_host = not outputs[0].is_cuda if outputs else result is not None
         follows_from_weights = UNKNOWN in input_marks and not is_for_the_host and bool(outputs)
 
+        if self.name in ANNOUNCED:
+            notes.write_once(ANNOUNCED[self.name])
         mark: Mark | None
         if follows_from_weights and self.name in CHOOSE and outputs[-1].dtype == torch.int64:
             self.choose(args, kwargs, outputs)

@@ -16,7 +16,7 @@ def after_import(module: str) -> Callable[[Change], None]:
     """The function below gets that module, as soon as the module has loaded."""
 
     def register(change: Change) -> None:
-        if module in sys.modules:
+        if module in sys.modules and not getattr(sys.modules[module].__spec__, "_initializing", False):
             change(sys.modules[module])
         else:
             changes[module].append(change)
@@ -38,7 +38,9 @@ class Finder:
     """Finds a module as Python's other finders would, and adds our changes to its loading."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in changes:
+        # Most changes are registered once torch has loaded. A module of these may be what imports torch.
+        may_get_changes = name.startswith(("transformers.", "safetensors.")) and "torch" not in sys.modules
+        if name not in changes and not may_get_changes:
             return None
         later_finders = sys.meta_path[sys.meta_path.index(self) + 1 :]
         specs = (finder.find_spec(name, path) for finder in later_finders if hasattr(finder, "find_spec"))
