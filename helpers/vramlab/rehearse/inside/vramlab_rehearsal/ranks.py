@@ -43,6 +43,16 @@ def never_wait_for_the_others(
 torch.distributed.init_process_group = c10d.init_process_group
 
 
+def without_shapes(collective: Any, group: Any, output: torch.Tensor, given: torch.Tensor, *args: Any) -> Any:
+    """NCCL looks only at the numbers of elements. The fake group would compare the shapes."""
+    return collective(group, output.view(-1), given.reshape(-1), *args)
+
+
+for name in ("all_gather_single", "reduce_scatter_single", "_allgather_base", "_reduce_scatter_base"):
+    if hasattr(c10d.ProcessGroup, name):  # torch 2.13 renamed them
+        around(c10d.ProcessGroup, name)(without_shapes)
+
+
 @around(torch.nn.parallel.DistributedDataParallel, "_pre_forward")
 def reduce_nothing(pre_forward: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
     """DDP waits for each bucket to come back from the group, and a fake group sends nothing back."""

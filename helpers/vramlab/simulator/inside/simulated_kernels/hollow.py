@@ -35,8 +35,8 @@ class Operator:
         self.out_names = {argument.name for argument in arguments if argument.is_out}
         self.changes_its_first = bool(arguments and arguments[0].is_write)
         self.write_mark = mark_a_change if operator._schema.is_mutable else set_mark
-        # `index` has the tag too, but leaves the counting to `nonzero`.
-        self.counts = torch.Tag.dynamic_output_shape in operator.tags and self.name != "index"
+        # Two of those with this tag leave the counting to `nonzero`.
+        self.counts = torch.Tag.dynamic_output_shape in operator.tags and self.name not in ("index", "masked_select")
 
     def give_values(self, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> Any:
         inputs = self.inputs(args, kwargs)
