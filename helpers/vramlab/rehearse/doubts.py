@@ -26,6 +26,7 @@ MILD = {
         "These kernels were launched, but not computed. Memory that they take by themselves is not counted: {text}."
     ),
     "tight": later("Only {text} is left. A display, another driver or another order of batches can take that much."),
+    "made_up_before_training": later("Before the training, {text} chose something by made-up weights."),
     "made_up_value": later(
         "Your code reads made-up values at {text}. If they decide a size or a branch, a real run can differ."
     ),
@@ -56,6 +57,7 @@ MILD = {
     "not_pushed": later("Nothing was pushed to the hub."),
     "other_ranks": later("Only rank 0 ran. NCCL's own buffers, and waiting for the other ranks, are an estimate."),
     "optimizer_not_gathered": later("The save did not gather FSDP's optimizer state from the other ranks."),
+    "other_ranks_batches": later("The largest batch is rank 0's. Another rank may get a larger one."),
     "no_ranks": later("The command never joined a process group, so it ran on one card."),
 }
 MOST_NAMED = 6

@@ -3,6 +3,7 @@
 Every loop in the user's code comes through here. One in which no update is made runs as it always does.
 """
 
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sized
 from itertools import count
@@ -90,6 +91,8 @@ class Loop:
         has_batches = largest.size_of(item) > 0
         if has_batches or isinstance(self.items, list | tuple):
             found = largest.search(remaining)
+            if has_batches and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+                notes.write_once("other_ranks_batches")
             left, last = found.batches, found.largest
             if found.is_complete:
                 self.plan(turns + left, per_update)

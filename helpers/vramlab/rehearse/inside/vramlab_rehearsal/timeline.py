@@ -66,7 +66,7 @@ def move_to(new_stage: str, new_step: int | None = None) -> None:
         note_the_peak()
         stage = new_stage
         step = step if new_step is None else new_step
-        hollow.is_generating = stage == "generate"
+        hollow.stage = stage
 
 
 @contextmanager
@@ -80,7 +80,7 @@ def during(new_stage: str, new_step: int | None = None) -> Iterator[None]:
     finally:
         is_named_by_a_library = before[1]
     # After an error, its traceback still holds this stage's tensors. So we come here only without one.
-    if new_stage != "train":  # the update that follows a forward and a backward pass belongs to them
+    if new_stage not in ("load", "train"):  # these two go on: adapters are added, or the update is made
         move_to(before[0])
 
 

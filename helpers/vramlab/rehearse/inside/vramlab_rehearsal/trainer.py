@@ -109,8 +109,10 @@ class ShortTraining:
         if sampler is None or isinstance(loader.dataset, torch.utils.data.IterableDataset):
             yield from islice(epoch, count)
             return
-        if type(sampler).__name__ == "BatchSamplerShard":
-            sampler, count = sampler.batch_sampler, count * sampler.num_processes
+        if type(sampler).__module__ == "accelerate.data_loader":  # it picks this rank's from those of another sampler
+            sampler, count = sampler.batch_sampler, count * args.world_size
+        elif args.world_size > 1:
+            notes.write_once("other_ranks_batches")
         for rows in largest.longest_first(loader.dataset, list(islice(sampler, count))):
             yield loader.collate_fn([loader.dataset[row] for row in rows])
 

@@ -11,12 +11,13 @@ from contextlib import suppress
 from functools import cache, wraps
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from simulated_kernels import hollow_host, marks, notes
 from simulated_kernels.imports import after_import, around
 
-from . import hollow_files, job, timeline
+from . import hollow_files, job, progress, timeline
 
 LEAST_BYTES = 1024  # a clone without git-lfs has a few lines of text in place of each file of weights
 
@@ -41,6 +42,8 @@ def fall_back_on_the_catalogue(module: Any) -> None:
 
         notes.write_once("from_the_catalogue", str(name))
         values = catalogue()[str(name).lower()]
+        if "text_config" in values and "tie_word_embeddings" in values:  # AutoModelForCausalLM reads only that part
+            values["text_config"].setdefault("tie_word_embeddings", values["tie_word_embeddings"])
         folder = tempfile.mkdtemp()
         usual = {"architectures": [classes.get(values["model_type"])], "torch_dtype": "bfloat16"}
         Path(folder, "config.json").write_text(json.dumps(usual | values))
@@ -60,7 +63,7 @@ def load_hollow_models(module: Any) -> None:
             source = hollow_folder(kind, str(name), options)
         hollow_host.is_loading_weights = True
         try:
-            with timeline.during("load"):
+            with timeline.during("load", progress.run.updates):
                 loaded = load(kind, source, *args, **options)
         finally:
             hollow_host.is_loading_weights = False
@@ -134,8 +137,11 @@ def saved_tensors(kind: Any, config: Any) -> dict[str, torch.Tensor]:
     config = copy.deepcopy(config)
     dtype = vars(config).get("dtype") or vars(config).get("torch_dtype") or torch.bfloat16
     quantization = vars(config).pop("quantization_config", None)
-    with torch.device("meta"), torch.random.fork_rng(devices=[]):
+    # Under ZeRO-3 transformers would shard this model's parts, on the card.
+    without_zero = patch("transformers.integrations.deepspeed._hf_deepspeed_config_weak_ref", None)
+    with torch.device("meta"), torch.random.fork_rng(devices=[]), without_zero:
         model = kind(config).to(dtype)
+        model.tie_weights()  # transformers 5.0 leaves this out on the meta device
         if quantization:
             quantizer = transformers.quantizers.AutoHfQuantizer.from_config(quantization, pre_quantized=True)
             quantizer.preprocess_model(model=model, device_map={"": 0}, dtype=dtype, checkpoint_files=None)

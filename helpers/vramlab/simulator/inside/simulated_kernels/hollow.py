@@ -24,7 +24,7 @@ ANNOUNCED = {"cudnn_convolution": "convolution", "int8_vectorwise_quant": "no_ou
 MOST_EXPERTS = 1024  # a choice among more is a choice of tokens
 FEW = 256  # a size that cannot pass this many elements does not matter
 
-is_generating = False
+stage = "load"  # of the rehearsal
 
 
 class Operator:
@@ -110,7 +110,7 @@ class Operator:
         if is_routing:
             notes.write_once("even_routing")
         set_mark(outputs[0], UNKNOWN)
-        set_mark(outputs[-1], Mark(filler=None, is_announced=is_routing or is_generating))
+        set_mark(outputs[-1], Mark(filler=None, is_announced=is_routing or stage == "generate"))
 
     def doubt(self, inputs: list[torch.Tensor]) -> None:
         """Tell where a made-up value decides a size, or reaches the user's code, which may do anything with it."""
@@ -119,7 +119,9 @@ class Operator:
         stack = places.stack()
         caller = places.caller(stack)
         is_the_users = caller is not None and places.is_the_users(caller[0])
-        if self.counts and (is_the_users or inputs[0].numel() > FEW):
+        if self.counts and stage == "load" and not is_the_users:  # Unsloth looks for tokens that were never trained
+            notes.write_once("made_up_before_training", places.as_text(caller))
+        elif self.counts and (is_the_users or inputs[0].numel() > FEW):
             notes.write_once("made_up_size", places.as_text(caller))
         elif is_the_users and not is_about_the_loss(caller) and not is_read_by_torch(stack):
             notes.write_once("made_up_value", places.as_text(caller))
