@@ -128,13 +128,20 @@ def test_a_loop_over_settings_is_not_cut_before_its_largest(tmp_path, code):
         ("try: update(rows(9000))\nexcept torch.OutOfMemoryError: update(rows(1))", "the card was full"),
         ("update(rows(1))\ntry: model(torch.ones(3).cuda())\nexcept Exception: pass", "caught an error"),
         ("update(rows(1)); y = model(rows(1).cuda()); y[y > 2]", "size depends on values"),
-        ("model(rows(1).cuda()).sum().backward()", "update was skipped"),
+        ("model(rows(1).cuda()).sum().backward(); import os; os._exit(0)", "update was skipped"),
     ],
 )
 def test_it_does_not_say_fits_by_accident(tmp_path, code, says):
     done = rehearsed(tmp_path, code)
     assert (done.status, done.verdict, done.answer["exit_status"]) == (2, "unknown", 0)
     assert says in done.doubts
+
+
+def test_a_killed_process_does_not_pass_for_one_that_ended(tmp_path):
+    script(tmp_path, MODEL, "for _ in range(2): update(rows(1))\nimport os; os.kill(os.getpid(), 9)")
+    done = rehearse(tmp_path, "--", "sh", "-c", "python train.py; true")
+    assert (done.verdict, done.answer["exit_status"]) == ("unknown", 0)
+    assert "was killed" in done.doubts
 
 
 def test_what_was_made_up_or_not_computed_gets_a_line(tmp_path):

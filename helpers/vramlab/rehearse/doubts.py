@@ -18,6 +18,7 @@ GRAVE = {
     "several_machines": later(
         "The launcher waits for other machines. Rehearse with one machine, and give all the GPUs with --n-gpus."
     ),
+    "killed": later("A process was killed while it used the card. This machine may have run out of RAM."),
     "too_close": later("The tensors fit, but leave less room than NCCL's own buffers usually take."),
     "not_computed": later("{text} got no values, and the command went on with wrong ones."),
 }

@@ -53,6 +53,8 @@ def _doubts_about_the_end(found: Rehearsal, notes: Notes) -> Notes:
     added: Notes = {}
     if found.is_computed:
         added |= {"not_computed": notes["no_values"], "no_values": []}
+    if set(notes["used_the_card"]) - set(notes["ended"]):
+        added["killed"] = [""]
     if found.verdict != "oom":
         added["swallowed_out_of_memory"] = [f"{one['file']}:{one['line']}" for one in _facts(notes, "out_of_memory")]
     if found.failure:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from simulated_kernels import notes, operators, places
+from simulated_kernels.imports import around
 
 from . import holders, job, timeline
 
@@ -68,7 +69,16 @@ def note_the_end() -> None:
         run.report()
         job.note_the_batches()
     write_snapshot()
+    notes.write("ended", str(os.getpid()))
 
 
+@around(os, "_exit")
+def exit_at_once(leave: Any, status: int) -> None:
+    if torch.cuda.is_initialized():
+        note_the_end()
+    leave(status)
+
+
+torch.cuda._lazy_call(lambda: notes.write("used_the_card", str(os.getpid())))
 operators.on_out_of_memory.append(note_out_of_memory)
 atexit.register(note_the_end)

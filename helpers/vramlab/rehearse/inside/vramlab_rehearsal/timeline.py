@@ -38,7 +38,6 @@ def note_the_peak() -> None:
         counters = read_counters(0)
         peaks = {name: counters[name]["all"]["peak"] for name in COUNTERS}
         reset_peaks(0)
-        notes.write_once("used_the_card")
     for name, peak in peaks.items():
         peaks_for_the_script[name] = max(peaks_for_the_script[name], peak)
     most_allocated[stage] = max(most_allocated.get(stage, 0), peaks["allocated_bytes"])

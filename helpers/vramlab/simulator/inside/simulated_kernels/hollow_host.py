@@ -43,7 +43,9 @@ def unless_hollow(operator: Any, cpu_kernel: Any) -> Callable[..., Any]:
 
     def run(keys: Any, *args: Any, **kwargs: Any) -> Any:
         args = numbers_as_tensors(args, tensor_places)
-        if card.simulator_is_in_an_operator():  # it is computing values for the card
+        if card.simulator_is_in_an_operator():  # that one decides which values are needed
+            if name == "copy_" and not is_small(args[0]):  # on its way to the card, a tensor changes its type here
+                return args[0]
             return cpu_kernel.call_boxed(keys, *args, **kwargs)
         with torch._C.DisableTorchFunction():
             if not is_hollow(args):
