@@ -79,6 +79,19 @@ def test_the_largest_batch_of_the_epoch_is_met(tmp_path, accumulation):
     assert done.answer["planned_steps"] == 500 / accumulation
 
 
+def test_what_a_loop_does_every_so_many_steps_is_done_once(tmp_path):
+    code = """
+        for step in range(1, 1234):
+            update(rows(1))
+            if step % 500 == 0:
+                print("evaluated")
+            if step % 5000 == 0:
+                print("never")
+        """
+    printed = rehearsed(tmp_path, code).printed
+    assert (printed.count("evaluated"), printed.count("never")) == (1, 0)
+
+
 LEAK = """
     kept = []
     {loop}

@@ -24,7 +24,8 @@ TRAINER = """
     def encode(row):
         tokens = tokenizer(row["completion"])
         return {**tokens, "labels": tokens["input_ids"]}
-    data = load_dataset("json", data_files="rows.jsonl", split="train").map(encode, remove_columns=["prompt", "completion"])
+    data = load_dataset("json", data_files="rows.jsonl", split="train")
+    data = data.map(encode, remove_columns=["prompt", "completion"])
     args = TrainingArguments("out", per_device_train_batch_size=2, gradient_accumulation_steps=4, eval_strategy="steps",
                              eval_steps=100, save_steps=100, save_total_limit=1, per_device_eval_batch_size=2)
     options = {"args": args, "train_dataset": data, "eval_dataset": data.select(range(200))}
@@ -190,7 +191,8 @@ def test_grpo_generates_to_its_limit(job):
             print("lengths", {len(ids) for ids in completion_ids})
             return [1.0] * len(completion_ids)
         args = trl.GRPOConfig(**settings, num_generations=2, max_completion_length=40, top_k=20, top_p=0.9)
-        trl.GRPOTrainer("model", reward, args, train_dataset=data.select_columns("prompt"), peft_config=LoraConfig()).train()
+        prompts = data.select_columns("prompt")
+        trl.GRPOTrainer("model", reward, args, train_dataset=prompts, peft_config=LoraConfig()).train()
         """
     done = rehearse(job, script(job, TRL, code), gpu="RTX 4090")
     assert done.verdict == "fits", done.printed
@@ -201,7 +203,8 @@ def test_grpo_generates_to_its_limit(job):
 def test_zero_3_with_offload_behind_deepspeed(job):
     zero = """
         zero = {"stage": 3, "offload_optimizer": {"device": "cpu", "pin_memory": True}}
-        config = {"zero_optimization": zero, "bf16": {"enabled": True}, "optimizer": {"type": "AdamW"}, "train_batch_size": 16}
+        config = {"zero_optimization": zero, "bf16": {"enabled": True}, "train_batch_size": 16}
+        config["optimizer"] = {"type": "AdamW"}
         options["args"] = TrainingArguments("out", per_device_train_batch_size=2, bf16=True, deepspeed=config)
         model = AutoModelForCausalLM.from_pretrained("model", dtype=torch.bfloat16)
         """

@@ -15,6 +15,7 @@ from simulated_kernels import notes
 from . import STEPS, largest
 
 running: list["Loop"] = []
+were_due: set[tuple[str, int]] = set()
 
 
 def current_run() -> Any:
@@ -22,11 +23,30 @@ def current_run() -> Any:
     return getattr(sys.modules.get(f"{__package__}.progress"), "run", None)
 
 
+def rehearsed(items: Iterable[Any] | None, may_end_early: bool) -> Iterator[Any]:
+    return Loop(items, may_end_early).shortened()
+
+
+def is_due(step: Any, period: Any, remainder: int) -> Any:
+    """A loop evaluates or saves every so many steps. What has not been due yet is due once, in its last turn."""
+    answer = step % period == remainder
+    if not isinstance(answer, bool) or not any(loop.trains for loop in running):
+        return answer
+    run, frame = current_run(), sys._getframe(1)
+    place = (frame.f_code.co_filename, frame.f_lineno)
+    if run.is_cut_short and place not in were_due:
+        answer |= run.planned_updates is None or period <= run.planned_updates * run.passes_per_update
+    if answer:
+        were_due.add(place)
+    return answer
+
+
 class Loop:
     def __init__(self, items: Iterable[Any] | None, may_end_early: bool) -> None:
         """A `while` loop has no items."""
         self.items = items
         self.may_end_early = may_end_early
+        self.trains = False
         self.has_inner_training_loop = False
         self.run = current_run()
         self.optimizer_count = self.run.optimizer_count if self.run else 0
@@ -56,6 +76,7 @@ class Loop:
             if not has_trained or not self.is_the_same_job():
                 continue
             updates = run.updates
+            self.trains = True
             if self.has_inner_training_loop:
                 if run.is_cut_short and self.counts_epochs(item):
                     return
@@ -64,7 +85,7 @@ class Loop:
                 continue
 
             for outer in running[: running.index(self)]:
-                outer.has_inner_training_loop = True
+                outer.trains = outer.has_inner_training_loop = True
             turns_per_update = turns / (updates - first_update)
             self.plan(self.length(), turns_per_update)
             if run.has_seen_enough(with_one_more=turns_per_update == 1) and self.can_skip(item):

@@ -1,7 +1,8 @@
-"""Adds two calls to the user's own code as Python compiles it. The files stay as they are.
+"""Adds three calls to the user's own code as Python compiles it. The files stay as they are.
 
-for batch in loader:      becomes     for batch in __rehearsed__(loader):     see loops.py
-except RuntimeError:      becomes     except RuntimeError: __swallowed__()
+- `for batch in loader` becomes `for batch in __rehearsed__(loader)`: see loops.py.
+- `if step % 500 == 0` becomes `if __periodic__(step, 500, 0)`: see loops.py too.
+- An `except` block first calls `__swallowed__()`.
 """
 
 import ast
@@ -9,7 +10,6 @@ import builtins
 import os
 import sys
 import tokenize
-from collections.abc import Iterable
 from importlib.machinery import SourceFileLoader
 from types import CodeType
 from typing import Any
@@ -17,12 +17,16 @@ from typing import Any
 from simulated_kernels import notes, places
 from simulated_kernels.imports import around
 
+from . import loops
+
 HARMLESS = (ImportError, StopIteration, FileExistsError)
 
 
 class Rewriter(ast.NodeTransformer):
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        return node if node.name == "forward" else self.generic_visit(node)  # torch.compile must be able to read it
+        decorators = " ".join(map(ast.unparse, node.decorator_list))
+        may_be_compiled = node.name == "forward" or "jit" in decorators or "compile" in decorators
+        return node if may_be_compiled else self.generic_visit(node)
 
     def visit_For(self, node: ast.For) -> ast.AST:
         self.generic_visit(node)
@@ -40,10 +44,28 @@ class Rewriter(ast.NodeTransformer):
         loop = ast.For(ast.Name("__turn__", ast.Store()), rounds, [leave_at_the_end, *node.body], [], None)
         return ast.copy_location(loop, node)
 
+    def visit_If(self, node: ast.If) -> ast.AST:
+        self.generic_visit(node)
+        node.test = Remainders().visit(node.test)
+        return node
+
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
         self.generic_visit(node)
         if not contains(node, ast.Raise):
             node.body.insert(0, ast.copy_location(ast.Expr(call("__swallowed__")), node))
+        return node
+
+
+class Remainders(ast.NodeTransformer):
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        match node:
+            case ast.Compare(
+                ast.BinOp(count, ast.Mod(), period),
+                [ast.Eq() | ast.NotEq() as sign],
+                [ast.Constant(int()) as remainder],
+            ):
+                is_due: ast.expr = call("__periodic__", count, period, remainder)
+                return ast.copy_location(is_due if isinstance(sign, ast.Eq) else ast.UnaryOp(ast.Not(), is_due), node)
         return node
 
 
@@ -58,12 +80,6 @@ def call(name: str, *args: ast.expr) -> ast.Call:
 def compiled(source: str, file: str) -> CodeType:
     tree = Rewriter().visit(ast.parse(source, file))
     return compile(ast.fix_missing_locations(tree), file, "exec", dont_inherit=True)
-
-
-def rehearsed(items: Iterable[Any] | None, may_end_early: bool) -> Any:
-    from .loops import Loop
-
-    return Loop(items, may_end_early).shortened()
 
 
 def swallowed() -> None:
@@ -90,7 +106,7 @@ def run_the_script(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def rewrite_when_it_loads() -> None:
-    vars(builtins).update(__rehearsed__=rehearsed, __swallowed__=swallowed)
+    vars(builtins).update(__rehearsed__=loops.rehearsed, __periodic__=loops.is_due, __swallowed__=swallowed)
     if sys.argv[0].endswith(".py"):
         run_the_script.__cantrace__ = True  # type: ignore[attr-defined]
         sys.addaudithook(run_the_script)

@@ -7,6 +7,7 @@ import torch
 # Small tensors get their values. Masks and indices decide shapes, so they get them up to a much larger size.
 MOST_ELEMENTS = {torch.bool: 2**27, torch.int64: 2**25, torch.int32: 2**20}
 MOST_OTHER_ELEMENTS = 2**16
+SEQUENCES = (list, tuple)
 
 
 class Mark(NamedTuple):
@@ -32,7 +33,7 @@ def is_small(tensor: torch.Tensor) -> bool:
 
 
 def mark_of(tensor: torch.Tensor) -> Mark | None:
-    if isinstance(tensor, torch.nn.Parameter):  # whatever was written there, it is not the model's real weights
+    if torch.nn.Parameter in type(tensor).__mro__:  # whatever was written there, it is not the model's real weights
         return UNKNOWN
     mark = marks.get(address(tensor))
     # A kernel that we do not know may have written there, as flash-attn's and Triton's do.
@@ -55,14 +56,11 @@ def mark_a_change(tensor: torch.Tensor, mark: Mark | None) -> None:
         set_mark(tensor, mark)
 
 
-def tensors_in(things: Any) -> list[torch.Tensor]:
-    if isinstance(things, torch.Tensor):
-        return [things]
+def tensors_in(things: Any) -> list[Any]:
     found = []
-    if isinstance(things, list | tuple):
-        for thing in things:
-            if isinstance(thing, torch.Tensor):
-                found.append(thing)
-            elif isinstance(thing, list | tuple):
-                found += tensors_in(thing)
+    for thing in things if isinstance(things, SEQUENCES) else [things]:
+        if isinstance(thing, torch._C.TensorBase):  # quicker than torch.Tensor, and this runs for every operator
+            found.append(thing)
+        elif isinstance(thing, SEQUENCES):
+            found += tensors_in(thing)
     return found

@@ -32,7 +32,7 @@ WIDEST = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: tor
 def give_values_to(namespace: str) -> None:
     for_cuda = set(torch._C._dispatch_get_registrations_for_dispatch_key("CUDA"))
     for name in (for_cuda | FOR_EVERY_DEVICE) - LEFT_TO_THE_CALLER:
-        if name.startswith(f"{namespace}::"):
+        if name.startswith(f"{namespace}::") and not torch._library.utils.lookup_op(name).is_view:
             needs_cusolver = notes.IS_HOLLOW and name.partition(".")[0] in DECOMPOSITIONS
             replace_kernel(name, "CUDA", only_outputs if needs_cusolver else with_values)
 
@@ -104,7 +104,7 @@ def numbers_as_tensors(args: tuple[Any, ...], tensor_places: list[int]) -> tuple
     """The 2 in `x * 2` reaches us as a number, but torch's kernel takes only a tensor there."""
     converted = list(args)
     for place in tensor_places:
-        if place < len(args) and isinstance(number := args[place], int | float | complex):
+        if place < len(args) and type(number := args[place]) in WIDEST:
             partner = next(arg for arg in args if isinstance(arg, torch.Tensor))
             converted[place] = torch.tensor(number, dtype=WIDEST[type(number)], device=CPU)
             result_type = torch.result_type(partner, number)
