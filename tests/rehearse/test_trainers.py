@@ -174,6 +174,27 @@ def test_a_quantized_checkpoint_keeps_its_types_under_sft(job):
     assert done.answer["stages"]["save"] == pytest.approx(estimate(setup).between_steps["weights"], abs=24 * MiB)
 
 
+def test_mxfp4_experts_from_a_config_and_a_beam_search(tmp_path):
+    sizes = {"num_hidden_layers": 2, "num_local_experts": 8, "vocab_size": 32_000, "pad_token_id": 0, "eos_token_id": 1}
+    transformers.GptOssConfig(**sizes, quantization_config={"quant_method": "mxfp4"}).save_pretrained(
+        tmp_path / "model"
+    )
+    code = """
+        import torch
+        from transformers import AutoModelForCausalLM, Mxfp4Config
+        model, loading = AutoModelForCausalLM.from_pretrained(
+            "model", quantization_config=Mxfp4Config(dequantize=True), device_map="cuda", output_loading_info=True
+        )
+        print("missing", len(loading["missing_keys"]), "unexpected", len(loading["unexpected_keys"]))
+        model.generate(torch.full((2, 8), 5).cuda(), max_new_tokens=12, num_beams=3)
+        """
+    done = rehearse(tmp_path, script(tmp_path, code), gpu="H100")
+    assert "missing 0 unexpected 0" in done.printed
+    assert done.verdict == "fits", done.doubts
+    assert "Generation ran to its limit" in done.doubts
+    assert "Every expert got the same number of tokens" in done.doubts
+
+
 def test_dpo(job):
     code = """
         pairs = data.rename_column("completion", "chosen").add_column("rejected", [" no"] * len(data))

@@ -19,6 +19,7 @@ GRAVE = {
         "The launcher waits for other machines. Rehearse with one machine, and give all the GPUs with --n-gpus."
     ),
     "killed": later("A process was killed while it used the card. This machine may have run out of RAM."),
+    "generation_ended_early": later("Generation stopped before its limit of tokens, so a real run may need more."),
     "too_close": later("The tensors fit, but leave less room than NCCL's own buffers usually take."),
     "not_computed": later("{text} got no values, and the command went on with wrong ones."),
 }
@@ -44,7 +45,7 @@ MILD = {
     ),
     "search_stopped": later("The search for the largest batch stopped after {text} batches."),
     "batches_unseen": later(
-        "The loop makes its batches itself, and they differ in size. A later one may be larger: try --steps all."
+        "The later batches could not be searched for the largest. To meet them all, add --steps all."
     ),
     "from_the_catalogue": later("The hub did not give {text}, so its shape is the catalogue's, in bf16."),
     "hub_kernels": later("transformers' own layers ran, and not its kernels from the hub. Those usually take less."),

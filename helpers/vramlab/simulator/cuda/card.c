@@ -70,6 +70,7 @@ int cudaSetDevice(int index) {
   if (index >= figure("VRAMLAB_CARDS")) return INVALID_DEVICE;
   ANSWER(current_card = index);
 }
+int cudaDeviceCanAccessPeer(int *can, int card, int other) { ANSWER(*can = card != other); }
 int cudaGetDevice(int *index) { ANSWER(*index = current_card); }
 int cuDeviceGet(int *index) { ANSWER(*index = 0); }
 int cuCtxGetDevice(int *index) { ANSWER(*index = 0); }

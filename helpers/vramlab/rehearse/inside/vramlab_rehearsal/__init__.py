@@ -30,7 +30,7 @@ def begin() -> None:
 def follow_the_run(_: Any) -> None:
     names = ["timeline", "ending", "ranks"]
     if "ipykernel" not in sys.modules:  # a Jupyter kernel runs many jobs, one after the other
-        names += ["progress", "trainer"]
+        names += ["progress", "trainer", "generation"]
     if notes.IS_HOLLOW:
         names += ["weights", "saving"]
     for name in names:

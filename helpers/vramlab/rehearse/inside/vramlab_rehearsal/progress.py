@@ -1,6 +1,7 @@
 """Counts a run's passes and updates, whatever trainer makes them, and decides when the rehearsal has seen enough."""
 
 import os
+import warnings
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -146,6 +147,7 @@ def guess_the_stage(module: torch.nn.Module) -> None:
         timeline.move_to("evaluate")  # a frozen teacher, or DPO's reference, belongs to the training
 
 
+warnings.filterwarnings("ignore", "Using `torch.compile.module.` when there are global hooks")  # the hook is ours
 register_optimizer_step_post_hook(count_updates)
 torch.nn.modules.module.register_module_forward_pre_hook(before_a_module)
 torch.cuda._lazy_call(lambda: holders.record(SNAPSHOT_EVENTS if os.environ.get("VRAMLAB_REHEARSAL_SNAPSHOT") else 0))

@@ -21,17 +21,6 @@ FIRST_MICRO_BATCHES = 2  # the second meets the gradients of the first. Those af
 trainings: "weakref.WeakKeyDictionary[Any, ShortTraining]" = weakref.WeakKeyDictionary()
 
 
-@after_import("transformers.generation.utils")
-def name_generation(module: Any) -> None:
-    timeline.name_the_stage(module.GenerationMixin, "generate", "generate")
-
-    @around(module.GenerationMixin, "generate")
-    def note_the_limit(generate: Any, *args: Any, **kwargs: Any) -> Any:
-        if notes.IS_HOLLOW:
-            notes.write_once("generation")
-        return generate(*args, **kwargs)
-
-
 @after_import("transformers.trainer")
 def follow_every_trainer(module: Any) -> None:
     callback = type("Rehearsal", (ShortTraining, module.TrainerCallback), {})
@@ -60,7 +49,8 @@ def enclose_the_methods(kind: Any) -> None:
                 return original(trainer, *args, **kwargs)
             return ours(trainings[trainer], partial(original, trainer), *args, **kwargs)
 
-    enclose("get_batch_samples", ShortTraining.batches_of_an_update)
+    if hasattr(kind, "get_batch_samples"):
+        enclose("get_batch_samples", ShortTraining.batches_of_an_update)
     enclose("training_step", ShortTraining.micro_batch)
     if STEPS != "all" and notes.IS_HOLLOW:
         enclose("evaluation_loop", ShortTraining.evaluation_loop)
@@ -81,6 +71,15 @@ class ShortTraining:
         progress.run.is_in_a_trainer = True
         progress.run.planned_updates = state.max_steps - state.global_step
         progress.run.passes_per_update = args.gradient_accumulation_steps
+
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        if hasattr(self.trainer, "get_batch_samples"):
+            return
+        # Before transformers 4.46 there is no place to put another batch in.
+        self.micro_batches = 0
+        self.is_last_update = STEPS != "all" and progress.run.has_seen_enough(with_one_more=True)
+        if self.is_last_update:
+            notes.write_once("batches_unseen")
 
     def batches_of_an_update(self, fetch: Any, epoch: Iterator[Any], *args: Any, **kwargs: Any) -> Any:
         run = progress.run

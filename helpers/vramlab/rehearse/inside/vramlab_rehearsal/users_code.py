@@ -11,6 +11,7 @@ import os
 import sys
 import tokenize
 from importlib.machinery import SourceFileLoader
+from traceback import walk_tb
 from types import CodeType
 from typing import Any
 
@@ -89,8 +90,9 @@ def swallowed() -> None:
         return
     if not isinstance(error, torch.OutOfMemoryError):  # ending.py has noted that one
         place = places.as_text(places.users_line(places.stack()))
-        # torch's own errors are of this kind. One of them means that some work on the card was left out.
-        word = "swallowed_by_the_script" if isinstance(error, RuntimeError) else "caught_by_the_script"
+        files = [frame.f_code.co_filename for frame, _ in walk_tb(error.__traceback__)]
+        has_cut_work_short = isinstance(error, RuntimeError) or any("-packages/torch/" in file for file in files)
+        word = "swallowed_by_the_script" if has_cut_work_short else "caught_by_the_script"
         notes.write_once(word, f"{place}: {type(error).__name__}")
 
 

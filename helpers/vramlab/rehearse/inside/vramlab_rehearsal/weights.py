@@ -3,7 +3,6 @@
 Weights that are on this machine are used as they are, and never read. For those on the hub, see hub.py.
 """
 
-import copy
 import json
 import os
 import tempfile
@@ -11,13 +10,12 @@ from contextlib import suppress
 from functools import cache, wraps
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
-import torch
 from simulated_kernels import hollow_host, marks, notes
 from simulated_kernels.imports import after_import, around
 
 from . import hollow_files, job, progress, timeline
+from .checkpoint import saved_tensors
 
 LEAST_BYTES = 1024  # a clone without git-lfs has a few lines of text in place of each file of weights
 
@@ -129,48 +127,3 @@ def hollow_folder(kind: Any, model: str, options: dict[str, Any]) -> str:
         saved_as = kind
     hollow_files.write(inner / "model.safetensors", saved_tensors(saved_as, config))
     return folder
-
-
-def saved_tensors(kind: Any, config: Any) -> dict[str, torch.Tensor]:
-    import transformers
-
-    config = copy.deepcopy(config)
-    dtype = vars(config).get("dtype") or vars(config).get("torch_dtype") or torch.bfloat16
-    quantization = vars(config).pop("quantization_config", None)
-    # Under ZeRO-3 transformers would shard this model's parts, on the card.
-    without_zero = patch("transformers.integrations.deepspeed._hf_deepspeed_config_weak_ref", None)
-    with torch.device("meta"), torch.random.fork_rng(devices=[]), without_zero:
-        model = kind(config).to(dtype)
-        model.tie_weights()  # transformers 5.0 leaves this out on the meta device
-        if quantization:
-            quantizer = transformers.quantizers.AutoHfQuantizer.from_config(quantization, pre_quantized=True)
-            quantizer.preprocess_model(model=model, device_map={"": 0}, dtype=dtype, checkpoint_files=None)
-
-    # A tied weight is saved once.
-    every_name = {name for name, _ in model.named_parameters(remove_duplicate=False)}
-    repeated = every_name - {name for name, _ in model.named_parameters()}
-    tensors = {name: tensor for name, tensor in torch.nn.Module.state_dict(model).items() if name not in repeated}
-    for name, layer in model.named_modules():
-        if type(layer).__name__ == "Linear4bit":
-            tensors |= in_4_bits(f"{name}.weight", layer, dtype)
-    return tensors
-
-
-def in_4_bits(name: str, layer: Any, dtype: torch.dtype) -> dict[str, torch.Tensor]:
-    """bitsandbytes makes these tensors only when it quantizes, so a model on the meta device lacks them."""
-    from bitsandbytes.functional import QuantState
-
-    def meta(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
-        return torch.empty(shape, dtype=dtype, device="meta")
-
-    count = layer.in_features * layer.out_features
-    blocks = -(-count // 64)
-    state = QuantState(
-        meta(blocks), torch.Size([layer.out_features, layer.in_features]), meta(16), 64, layer.weight.quant_type, dtype
-    )
-    if layer.weight.compress_statistics:
-        state.absmax = meta(blocks, dtype=torch.uint8)
-        state.state2 = QuantState(meta(-(-blocks // 256)), code=meta(256), blocksize=256, dtype=torch.float32)
-        state.nested, state.offset = True, torch.zeros(())
-    packed = meta(count // 2, 1, dtype=torch.uint8).view(-1).view(layer.weight.quant_storage).view(-1, 1)
-    return {name: packed} | {f"{name}.{part}": tensor for part, tensor in state.as_dict(packed=True).items()}
