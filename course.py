@@ -279,7 +279,7 @@ def main(arguments: list[str]) -> int:
     require_known(command, options)
     if command == "setup" and "--simulator" in options:
         set_up_simulator()
-        print("The simulator is ready. Run `source .venv-cuda/bin/activate`, and see docs/simulator.md.")
+        print("The simulator is ready. Run `source .venv-cuda/bin/activate`, and see docs/rehearse.md.")
         if options == ["--simulator"]:
             return 0
     if command == "setup":

@@ -76,12 +76,33 @@ config = report.split("\n\n")[0]
 print(doctor(config, "enable_liger_kernel: true", gpu="RTX 4090").verdict)
 
 # %% [markdown]
+# ## Rehearse your script
+#
+# The doctor only reads. Some faults show only when the code runs: memory that grows in every step, or an evaluation
+# that keeps all its logits. `vramlab rehearse` runs your script on a simulated card, with no GPU and no weights. It
+# makes three updates, one of them with your largest batch, and then evaluates and saves once.
+#
+# **This runs your code.** It changes none of your files, and takes about a minute. It needs Linux and torch's CUDA
+# build: Colab has both, and [the manual](../docs/rehearse.md) says how to get them elsewhere.
+
+# %%
+from vramlab.commands import main as vramlab_command
+
+SCRIPT = ""  # the path of your .py or .ipynb file
+GPU = "RTX 4090"
+
+if SCRIPT:
+    vramlab_command(["rehearse", "--gpu", GPU, SCRIPT])
+else:
+    print("Put the path of your script in SCRIPT, and run this cell again.")
+
+# %% [markdown]
 # ## Where next
 #
 # | You want to | Go to |
 # |---|---|
 # | Do this in a terminal | `vramlab doctor train.sh train.log`. Add `--data FILE` to use your real samples' lengths |
-# | Know what your own script really does | `Trainer(..., callbacks=[vramlab.Watch()])` |
+# | Know what your script really does on a real card | `Trainer(..., callbacks=[vramlab.Watch()])` |
 # | Check a piece of advice from a forum | [The advice page](../docs/advice.md) |
 # | Plan a run before you rent the GPU | [The planner](planner.ipynb) |
 # | Work it out yourself next time | [00 · Where does the memory go?](00_where_memory_goes.ipynb) |

@@ -270,3 +270,4 @@ def test_the_text_says_what_died_where_and_why(tmp_path):
     assert "CUDA out of memory. Tried to allocate 2.93 GiB" in done.stdout
     assert f"Memory grows by 2.94 GiB in each step. Most is allocated at train.py:{line}." in done.stdout
     assert "notebooks/11_the_error.ipynb" in done.stdout
+    assert "/inside/" not in done.stderr  # the traceback is the script's own

@@ -24,6 +24,7 @@ class Moment:
 class Growth:
     bytes_per_step: int
     full_at_step: int  # at the latest
+    may_be_full_at_step: int  # if the largest batch, or an evaluation, comes then
     file: str | None
     line: int | None
 

@@ -11,6 +11,7 @@ GRAVE = {
     "swallowed_out_of_memory": later("At {text}, the card was full. The command caught the error, and went on."),
     "swallowed_by_the_script": later("The script caught an error, so a part of its work did not run: {text}."),
     "endless_growth": later("Memory grows, and the script does not show how many steps it makes."),
+    "growth_may_fill": later("Memory grows. From step {text} on, the largest batch or an evaluation would not fit."),
     "vllm": later("vLLM cannot run on the simulated card. `vramlab estimate --objective grpo` counts its share."),
     "second_card": later(
         "One process uses several cards, as with device_map='auto'. Only the first card's memory is followed."

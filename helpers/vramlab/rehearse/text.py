@@ -126,7 +126,10 @@ def _failure(failure: Failure | None, rehearsal: Rehearsal) -> list[str]:
     error = fill(failure.message, WIDTH, initial_indent="  ", subsequent_indent="  ", max_lines=8)
     if failure.held is None:
         return [say("It failed at {place}, and not for lack of memory:", place=place), error]
-    lines = [say(DIED[failure.stage], step=failure.step, place=place), error]
+    died = DIED[failure.stage]
+    if failure.stage == "train" and any(moment.is_largest_batch for moment in rehearsal.timeline):
+        died = later("It ran out of memory on the largest batch, at {place}. A real run may meet that batch later.")
+    lines = [say(died, step=failure.step, place=place), error]
     if failure.batch and failure.stage in ("train", "evaluate"):
         rows, length = failure.batch
         lines.append(say("The batch had {rows:,} × {length:,} tokens.", rows=rows, length=length))
@@ -174,7 +177,7 @@ def _growth(rehearsal: Rehearsal) -> list[str]:
             place=place,
         )
     ]
-    if not rehearsal.failure or rehearsal.failure.is_foreseen:
+    if growth.full_at_step > rehearsal.steps + 1:
         lines.append(say("At that rate the card is full by step {step:,}.", step=growth.full_at_step))
     return [*lines, fill(say(CURES["growth"]), WIDTH), _lesson(HOLDERS["growth"][1])]
 
@@ -194,6 +197,12 @@ def _advice(advice: Advice, rehearsal: Rehearsal) -> list[str]:
     elif seconds := advice.typical.step_seconds_range:
         lines.append(say("The formulas estimate {seconds} s for an update on this card.", seconds=as_range(seconds)))
         if rehearsal.planned_steps and rehearsal.verdict == "fits":
-            hours = seconds[0] * rehearsal.planned_steps / 3600, seconds[1] * rehearsal.planned_steps / 3600
-            lines.append(say("That is {hours} hours for the whole run.", hours=as_range(hours)))
+            lines.append(_whole_run(seconds[0] * rehearsal.planned_steps, seconds[1] * rehearsal.planned_steps))
     return lines
+
+
+def _whole_run(fast_seconds: float, slow_seconds: float) -> str:
+    if slow_seconds < 2 * 3600:
+        minutes = as_range((fast_seconds / 60, slow_seconds / 60))
+        return say("That is {minutes} minutes for all the updates.", minutes=minutes)
+    return say("That is {hours} hours for all the updates.", hours=as_range((fast_seconds / 3600, slow_seconds / 3600)))

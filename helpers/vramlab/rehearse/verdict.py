@@ -61,6 +61,8 @@ def _doubts_about_the_end(found: Rehearsal, notes: Notes) -> Notes:
         return added | {"skipped_update": [], "no_optimizer": []}  # it did not get that far
     if found.growth and found.planned_steps is None:
         added["endless_growth"] = [""]
+    elif found.growth and found.steps < found.growth.may_be_full_at_step <= (found.planned_steps or 0):
+        added["growth_may_fill"] = [f"{found.growth.may_be_full_at_step:,}"]
     if found.timeline and not notes["run"] and not found.is_computed:
         added["no_training"] = [""]
     return added

@@ -5,6 +5,7 @@ import os
 import pickle
 import sys
 from traceback import walk_tb
+from types import TracebackType
 from typing import Any
 
 import torch
@@ -70,6 +71,16 @@ def note_the_end() -> None:
         job.note_the_batches()
     write_snapshot()
     notes.write("ended", str(os.getpid()))
+
+
+@around(sys, "excepthook")
+def print_without_our_calls(print_error: Any, kind: Any, error: BaseException, traceback: Any) -> None:
+    """The traceback should look as it would on a real card."""
+    theirs = None
+    for frame, line in reversed(list(walk_tb(traceback))):
+        if not places.is_ours(frame.f_code.co_filename):
+            theirs = TracebackType(theirs, frame, frame.f_lasti, line)
+    print_error(kind, error.with_traceback(theirs or traceback), theirs or traceback)
 
 
 @around(os, "_exit")

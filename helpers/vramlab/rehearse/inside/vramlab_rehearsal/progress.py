@@ -1,5 +1,6 @@
 """Counts a run's passes and updates, whatever trainer makes them, and decides when the rehearsal has seen enough."""
 
+import math
 import os
 import warnings
 from collections import Counter
@@ -46,9 +47,11 @@ class Run:
         per_pass = growth.rising(self.after_passes)
         return Counter({site: size * max(self.passes_per_update, 1) for site, size in per_pass.items()})
 
-    def updates_until_full(self, bytes_per_update: int) -> int:
-        """By then the tensors alone are more than the card holds."""
-        return self.updates + (ROOM - max(timeline.most_allocated.values(), default=0)) // bytes_per_update + 1
+    def when_full(self, bytes_per_update: int) -> dict[str, int]:
+        """An ordinary update fills the card at last. The largest batch, or an evaluation, can do it sooner."""
+        highest = max(timeline.most_allocated.values(), default=0)
+        peaks = {"full_at_step": timeline.most_allocated.get("train", highest), "may_be_full_at_step": highest}
+        return {name: self.updates + (ROOM - peak) // bytes_per_update + 1 for name, peak in peaks.items()}
 
     def has_seen_enough(self, with_one_more: bool) -> bool:
         if STEPS == "all":
@@ -58,7 +61,7 @@ class Run:
         added = self.growth(least_counts=2).total()
         if STEPS or not added or self.passes >= PASSES_TO_CONFIRM:
             return True
-        return self.planned_updates is not None and self.updates_until_full(added) > self.planned_updates
+        return self.when_full(added)["may_be_full_at_step"] > (self.planned_updates or math.inf)
 
     def report(self) -> None:
         if self.passes and not self.updates:
@@ -69,7 +72,7 @@ class Run:
         found = None
         if added:
             site = added.most_common(1)[0][0]
-            found = {"bytes_per_step": added.total(), "full_at_step": self.updates_until_full(added.total())}
+            found = {"bytes_per_step": added.total(), **self.when_full(added.total())}
             found |= job.file_and_line(site.users_line or site.caller)
         if self.passes or self.optimizer_count:
             planned = self.planned_updates if self.is_cut_short or self.planned_updates else self.updates

@@ -40,12 +40,14 @@ def note_the_peak() -> None:
         reset_peaks(0)
     for name, peak in peaks.items():
         peaks_for_the_script[name] = max(peaks_for_the_script[name], peak)
-    most_allocated[stage] = max(most_allocated.get(stage, 0), peaks["allocated_bytes"])
+    has_largest_batch = is_largest_batch and stage in ("train", "generate")
+    kind = "largest batch" if has_largest_batch else stage
+    most_allocated[kind] = max(most_allocated.get(kind, 0), peaks["allocated_bytes"])
     notes.write_facts(
         "moment",
         stage=stage,
         step=step,
-        is_largest_batch=is_largest_batch and stage in ("train", "generate"),
+        is_largest_batch=has_largest_batch,
         peak_bytes=peaks["allocated_bytes"],
         reserved_bytes=peaks["reserved_bytes"],
         host_bytes=host_bytes(),
