@@ -54,6 +54,9 @@ MILD = {
     "no_outliers": later(
         "The 8-bit layers met no outliers. Real ones are computed in 16 bits, and take a little more."
     ),
+    "loaded_in_turn": later(
+        "transformers 5.0 can read weights faster than it quantizes them. Loading then takes more."
+    ),
     "paged": later("A paged optimizer's state lies outside torch's allocator. It is counted as the host's RAM."),
     "vllm_imported": later("vLLM was imported. Any memory that it takes is not counted."),
     "refused": later("A rehearsal reaches only the hub, so a connection to {text} was refused."),

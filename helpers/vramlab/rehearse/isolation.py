@@ -24,6 +24,7 @@ SWITCHED_OFF = {
     "HF_UPDATE_DOWNLOAD_COUNTS": "0",
     "HF_HUB_DISABLE_XET": "1",  # Xet and hf_transfer can fetch only whole files
     "HF_HUB_ENABLE_HF_TRANSFER": "0",
+    "HF_DEACTIVATE_ASYNC_LOAD": "1",  # hollow weights are read in no time, so the threads would outrun quantizing
     "PIP_NO_INDEX": "1",
     "UV_OFFLINE": "1",
 }

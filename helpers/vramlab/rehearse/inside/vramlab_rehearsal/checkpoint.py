@@ -12,6 +12,8 @@ def saved_tensors(kind: Any, config: Any) -> dict[str, torch.Tensor]:
 
     config = copy.deepcopy(config)
     dtype = vars(config).get("dtype") or vars(config).get("torch_dtype") or torch.bfloat16
+    if isinstance(dtype, str):  # an older transformers knows only the key torch_dtype
+        dtype = getattr(torch, dtype)
     quantization = vars(config).pop("quantization_config", None)
     # Under ZeRO-3 transformers would shard this model's parts, on the card.
     without_zero = patch("transformers.integrations.deepspeed._hf_deepspeed_config_weak_ref", None)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from simulated_kernels import notes
 from simulated_kernels.imports import after_import, around
+from torch.distributed import device_mesh
 from torch.distributed import distributed_c10d as c10d
 
 
@@ -41,6 +42,7 @@ def never_wait_for_the_others(
 
 
 torch.distributed.init_process_group = c10d.init_process_group
+vars(device_mesh)["init_process_group"] = c10d.init_process_group  # a mesh joins by itself
 
 
 def without_shapes(collective: Any, group: Any, output: torch.Tensor, given: torch.Tensor, *args: Any) -> Any:

@@ -5,6 +5,7 @@ Weights that are on this machine are used as they are, and never read. For those
 
 import json
 import os
+import sys
 import tempfile
 from contextlib import suppress
 from functools import cache, wraps
@@ -59,6 +60,8 @@ def load_hollow_models(module: Any) -> None:
         name = source = pretrained_model_name_or_path
         if name is not None and not has_weights(str(name), options):
             source = hollow_folder(kind, str(name), options)
+        if options.get("quantization_config") and sys.modules["transformers"].__version__.startswith("5.0."):
+            notes.write_once("loaded_in_turn")
         hollow_host.is_loading_weights = True
         try:
             with timeline.during("load", progress.run.updates):
