@@ -17,12 +17,12 @@ sys.exit(not p.exists(p.dirname(u.find_spec("torch").origin) + "/lib/libtorch_cu
 
 
 def as_a_command(words: list[str]) -> list[str]:
-    if not words[0].endswith((".py", ".ipynb")):
-        return words
     file = Path(words[0])
+    if file.suffix.lower() not in (".py", ".ipynb"):
+        return words
     if not file.is_file():
         raise SetupError(say("There is no file {file}. Give the path of your script or notebook.", file=file))
-    if file.suffix == ".py":
+    if file.suffix.lower() == ".py":
         return [_python(), *words]
     try:
         json.loads(file.read_bytes())["cells"]

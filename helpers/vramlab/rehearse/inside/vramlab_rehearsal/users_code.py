@@ -109,7 +109,7 @@ def run_the_script(event: str, arguments: tuple[Any, ...]) -> None:
 
 def rewrite_when_it_loads() -> None:
     vars(builtins).update(__rehearsed__=loops.rehearsed, __periodic__=loops.is_due, __swallowed__=swallowed)
-    if sys.argv[0].endswith(".py"):
+    if sys.argv[0].lower().endswith(".py"):
         run_the_script.__cantrace__ = True  # type: ignore[attr-defined]
         sys.addaudithook(run_the_script)
     script_folder = os.path.dirname(os.path.abspath(sys.argv[0]))
