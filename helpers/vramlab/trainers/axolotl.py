@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ..catalog import hub_id, model_shape
+from ..catalog import Shape, hub_id, model_shape
 from ..core.messages import later, say
 from ..core.setup import Setup
 from . import deepspeed
 from .flags import ON, Flag, is_lora, never, write
-from .launch import about_hub_kernels, how_to_start, is_fsdp, torchrun_flags
+from .launch import SYNC_EACH_BATCH, about_hub_kernels, how_to_start, is_fsdp, torchrun_flags
 from .liger import uses_liger
-from .limits import LIGERS_LOSS, WHOLE_MODEL, Limits, half_that_trains, only_linear_layers
+from .limits import LIGERS_LOSS, WHOLE_MODEL, Extras, Limits, half_that_trains, only_linear_layers
 from .paste import Kind, Paste
 from .trainer import Problems, Sign, Trainer, problem
 from .transformers import OPTIMIZERS, precision
@@ -31,6 +31,10 @@ def _fsdp_config(setup: Setup) -> dict[str, Any]:
         "cpu_ram_efficient_loading": True,
         "state_dict_type": "FULL_STATE_DICT",
     }
+
+
+def _shards_in_bf16(setup: Setup) -> bool:
+    return is_fsdp(setup) and not is_lora(setup) and setup.trained_dtype == "bf16"
 
 
 _FLAGS = (
@@ -64,6 +68,7 @@ _FLAGS = (
     Flag("optimizer", "optimizer", OPTIMIZERS),
     Flag("bf16", "autocast", {"bf16": True}, of=precision, is_on_unasked=True),
     Flag("fp16", "autocast", {"fp16": True}, of=precision),
+    Flag("bfloat16", "trainable_dtype", {"bf16": True}, when=_shards_in_bf16, of=lambda s: "bf16"),  # no autocast
     Flag("sequence_len", "seq_len"),
     Flag("sample_packing", "packing", ON, when=never),
     Flag("attn_implementation", "attention", KERNELS),
@@ -78,6 +83,7 @@ _FLAGS = (
     deepspeed.FLAG,
     Flag("fsdp_version", "fsdp_version", when=is_fsdp),
     Flag("fsdp_config", "companion", when=is_fsdp, of=_fsdp_config),
+    SYNC_EACH_BATCH,
 )
 
 
@@ -96,14 +102,13 @@ def _updates_the_loaded_weights(setup: Setup) -> bool:
     """And not adapters, or a copy in fp32."""
     if is_lora(setup) and not setup.modules_to_save:
         return False
-    if is_fsdp(setup):
-        return setup.fsdp_version == 2 and setup.quantization == "nf4"
     return not setup.uses_zero
 
 
 def _types(setup: Setup) -> dict[str, Any]:
     dtype = _dtype(setup)
-    autocast = None if dtype == "fp32" or setup.uses_zero else dtype
+    shards_own_weights = is_fsdp(setup) and not is_lora(setup)
+    autocast = None if dtype == "fp32" or setup.uses_zero or shards_own_weights else dtype
     return {"dtype": dtype, "autocast": autocast, "trainable_dtype": None, "prepare_kbit": False}
 
 
@@ -123,9 +128,16 @@ def _remarks(setup: Setup) -> Iterator[str]:
     command = "axolotl train train.yaml"
     yield from how_to_start(setup, command, f"{command} --launcher torchrun -- {torchrun_flags(setup)}")
     yield about_hub_kernels()
-    is_cast_back = is_lora(setup) or is_fsdp(setup) or setup.uses_zero or setup.attention == "flash_attention_2"
-    if setup.dtype != "fp32" and not is_cast_back:
-        yield say("Without FlashAttention, axolotl keeps the embedding and the head in fp32. The estimate does not.")
+
+
+def _cost_of_fp32_tables(setup: Setup, shape: Shape) -> int:
+    """The embedding and the head take 2 more bytes a number, and so do their gradients and Adam's moments."""
+    copies = 1
+    if setup.method == "full":
+        copies = 4 if setup.optimizer in ("adamw", "adamw_fused") else 2
+    tables = 1 if shape.tied else 2
+    table_in_16_bits = 2 * shape.vocab * shape.hidden
+    return tables * copies * table_in_16_bits + table_in_16_bits  # autocast also copies the head
 
 
 class Axolotl(Trainer):
@@ -170,11 +182,26 @@ class Axolotl(Trainer):
 
     def limits(self, setup: Setup) -> Limits:
         yield WHOLE_MODEL
+        if is_fsdp(setup):
+            yield {"fsdp_version": 2}, later("axolotl 0.21 has only FSDP 2.")
+        if is_fsdp(setup) and not is_lora(setup):
+            reason = later("axolotl's FSDP trains the weights in the type that they load in, with no fp32 copy.")
+            yield _types(setup), reason
         if setup.lora_targets == "all-linear":
             yield from only_linear_layers(setup, later("axolotl's lora_target_linear leaves the experts out."))
         yield _types(setup), later("axolotl has one switch for the type of the weights and for autocast.")
         if setup.loss not in ("standard", "axolotl_chunked"):
             yield LIGERS_LOSS
+
+    def extras(self, setup: Setup, shape: Shape) -> Extras:
+        yield from super().extras(setup, shape)
+        is_cast_back = is_lora(setup) or is_fsdp(setup) or setup.uses_zero or setup.attention == "flash_attention_2"
+        if setup.dtype != "fp32" and not is_cast_back:
+            message = later(
+                "Without FlashAttention, axolotl keeps the embedding and the head in fp32. That adds about {size} to "
+                "the estimate, and the activations grow too."
+            )
+            yield _cost_of_fp32_tables(setup, shape), message
 
     def refused(self, setup: Setup, has_run: bool) -> Problems:
         adapter = self.settings.word("adapter")

@@ -25,9 +25,17 @@ def _fsdp_options(setup: Setup) -> str:
     return "full_shard auto_wrap offload" if setup.offload else "full_shard auto_wrap"
 
 
+# Without this, every GPU keeps the whole gradients until the last micro-batch of an update.
+SYNC_EACH_BATCH = Flag(
+    "accelerator_config",
+    "companion",
+    when=lambda setup: is_fsdp(setup) and setup.grad_accumulation > 1,
+    of=lambda setup: {"gradient_accumulation_kwargs": {"sync_each_batch": True}},
+)
 FSDP_FLAGS = (
     Flag("fsdp", "companion", when=is_fsdp, of=_fsdp_options),
     Flag("fsdp_config", "companion", when=is_fsdp, of=_fsdp_config),
+    SYNC_EACH_BATCH,
 )
 
 

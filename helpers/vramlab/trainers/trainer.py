@@ -15,7 +15,7 @@ from ..core.setup import Setup, require_setup
 from ..formulas.kernels import attention_kernel, must_expand_keys
 from . import deepspeed, liger
 from .flags import Flag, write
-from .limits import Limits, Nearest, meet_limits, shape_if_known, usual_limits
+from .limits import Extras, Limits, Nearest, meet_limits, shape_if_known, usual_limits
 from .paste import Given, Kind, Paste
 
 Problems = Iterator[tuple[object, str, str, int]]  # whether it applies, the title, the detail, the lesson
@@ -252,6 +252,14 @@ class Trainer:
         """Where it cannot do as a setup says."""
         yield from ()
 
+    def extras(self, setup: Setup, shape: Shape) -> Extras:
+        """What it holds beyond the estimate of a setup that it runs."""
+        trains_the_embedding = setup.method == "full" or "embed_tokens" in setup.modules_to_save
+        if setup.optimizer.endswith("8bit") and trains_the_embedding and not setup.sharding:
+            message = later("The trainer keeps the embedding's state in 32 bits. That adds {size} to the estimate.")
+            numbers = (setup.vocab or shape.vocab) * shape.hidden
+            yield 2 * (4 - 1) * numbers, message  # two moments, of 4 bytes and not 1
+
     def nearest(self, setup: Setup) -> Nearest:
         """What it really runs when it is asked for this setup, and the reason for each field that differs.
 
@@ -276,7 +284,10 @@ class Trainer:
                     model=model_label(setup.model),
                 )
             )
-        return found
+        shape = shape_if_known(found.setup)
+        if shape is None:
+            return found
+        return found._replace(extras=tuple(self.extras(found.setup, shape)))
 
     def _all_limits(self, setup: Setup) -> Limits:
         yield from usual_limits(setup)
