@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from real_trainers import LIGER
+LIGER = ["liger-kernel==0.8.7", "triton==3.9.0"]
 
 if __name__ == "__main__":
     build = [sys.executable, str(Path(__file__).with_name("build_notebooks.py")), "13"]

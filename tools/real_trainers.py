@@ -1,164 +1,284 @@
-"""Run the settings that we write in `Trainer` and in TRL's trainers, on the CPU, and save data/trainer-runs.jsonl.
+"""Rehearse the settings that we write, in each real trainer, and hold `estimate` to what they take. Linux only.
 
-python tools/real_trainers.py [OBJECTIVE ...]      sft, dpo or grpo; the rows of the others stay as they are
+python tools/real_trainers.py [NAME ...]      all runs, or those that have one of these names or environments
 
-All three take about 10 minutes on two cores; Linux only. It exits with 1 if an estimate misses.
+Each run takes about a minute, and replaces its row in data/trainer-runs.jsonl. It exits with 1 if a run fails, or if
+an estimate misses. Where a comment in our text adds bytes to the estimate, the sum must hold.
 
-Liger and Triton are installed in a temporary folder. Triton needs a GPU, so Liger's own Python runs with the launches
-of its kernels switched off: that makes the same tensors, with meaningless values. Its loss also runs once in Triton's
-interpreter, to check the values of our stand-in.
+The environment "course" is .venv-cuda, from `python course.py setup --simulator`. The others are installed in your
+cache, and take about 6 GB each. To use one that you have, name its folder, as in VRAMLAB_ENVIRONMENT_AXOLOTL=~/axolotl.
 """
 
 import json
-import multiprocessing
 import os
-import random
+import re
+import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from importlib.metadata import version
-from itertools import islice
-from typing import Any
-from unittest.mock import patch
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import transformers
 from scores import TRAINER_RUNS, TRAINER_TARGET, Row, setup_of, trainer_runs
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as CLASSES
 
-from vramlab import Setup, SetupError, estimate
+from vramlab import SMALL_MODEL, GiB, Setup, estimate
+from vramlab.catalog import hub_id, model_config
 from vramlab.core.fields import FIELDS
-from vramlab.trainers.trainer import Trainer
-from vramlab.trainers.transformers import Transformers, uses_liger
+from vramlab.trainers.axolotl import Axolotl
+from vramlab.trainers.liger import uses_liger
+from vramlab.trainers.llama_factory import LlamaFactory
+from vramlab.trainers.trainer import DTYPES, Trainer, saved_dtype
+from vramlab.trainers.transformers import Transformers
 from vramlab.trainers.trl import Trl
 
-LIGER = ["liger-kernel==0.8.7", "triton==3.9.0"]
-MODELS = ["SmolLM2-135M", "SmolLM2-360M", "Qwen2.5-0.5B", "Qwen3-0.6B", "Qwen1.5-1.8B"]
+ROOT = Path(__file__).resolve().parent.parent
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vramlab-trainers"
+# What pip installs in each. With three signs it takes PyPI's torch, even where another index has one for CPUs.
+PACKAGES = {
+    "liger": ["liger-kernel==0.8.7", "torch===2.13.0", "trl", "peft", f"--constraint={ROOT / 'constraints.txt'}"],
+    "llamafactory": ["llamafactory==0.9.5", "torch===2.13.0", "bitsandbytes"],
+    "axolotl": ["axolotl==0.21.0", "torch===2.14.1"],  # it needs Python 3.12
+}
+LIBRARIES = "torch transformers accelerate peft trl bitsandbytes deepspeed liger-kernel llamafactory axolotl"
+CHAT_TEMPLATE = "{% for turn in messages %}{{ turn.role }}:\n{{ turn.content }}{{ eos_token }}{% endfor %}"
+UPDATES = 4  # the data set is enough for so many
 
 
-def setups(seed: int) -> Iterator[Setup]:
-    """Small enough for a CPU. The 8-bit optimizers are left out: there they unpack their state, as no GPU does."""
-    pick = random.Random(seed).choice
-    while True:
-        method, quantization = pick([("lora", None), ("lora", None), ("lora", "nf4"), ("full", None), ("freeze", None)])
-        lora = {
-            "lora_rank": pick([8, 16, 64]),
-            "lora_targets": pick(["all-linear", ["q_proj", "v_proj"]]),
-            "lora_dropout": pick([0.0, 0.05]),
-            "quantization": quantization,
-            "double_quant": bool(quantization) and pick([True, False]),
-            "prepare_kbit": bool(quantization) and pick([True, False]),
-        }
-        try:
-            yield Setup(model=pick(MODELS), layers=pick([2, 3]), vocab=pick([2000, 8000, 40_000])).replace(
-                method=method,
-                dtype=pick(["fp32", "bf16"]),
-                autocast=pick([None, "bf16"]),
-                optimizer=pick(["adamw_fused", "adamw_fused", "adamw", "adafactor", "sgd"]),
-                batch_size=pick([1, 2]),
-                seq_len=pick([64, 200, 384]),
-                grad_accumulation=pick([1, 2]),
-                attention=pick(["sdpa", "sdpa", "eager"]),
-                checkpointing=pick([True, False]),
-                loss=pick(["standard", "standard", "liger"]),
-                fused_kernels=pick([False, False, False, True]),
-                **(lora if method == "lora" else {}),
-            )
-        except SetupError:  # settings that cannot go together
-            continue
+class Run(NamedTuple):
+    trainer: type[Trainer]
+    asked: Setup
+
+    @property
+    def setup(self) -> Setup:
+        """What we say that the trainer runs."""
+        return self.trainer().nearest(self.asked).setup
+
+    @property
+    def environment(self) -> str:
+        if self.trainer is LlamaFactory:
+            return "llamafactory"
+        if self.trainer is Axolotl:
+            return "axolotl"
+        return "liger" if uses_liger(self.setup) else "course"
 
 
-def setups_of(objective: str) -> Iterator[Setup]:
-    """GRPO's are short and many, so that some of them peak in generation, as large runs do."""
-    pick = random.Random(objective).choice
-    for setup in setups(seed=len(objective)):
-        setup = setup.replace(objective=objective, loss="standard", fused_kernels=False, padded=pick([True, False]))
-        if objective == "dpo":
-            yield setup.replace(model=pick(MODELS[:4]), vocab=pick([2000, 8000]), seq_len=pick([48, 128, 200]))
-            continue
-        completions, (length, prompt) = pick([8, 16, 48, 64]), pick([(16, 2), (32, 28), (40, 20)])
-        yield setup.replace(
-            model=pick(MODELS[:1] * 3 + MODELS[1:4] if completions < 48 else MODELS[:1]),
-            vocab=pick([500, 2000]),
-            generations=pick([2, 4]),
-            grad_accumulation=completions // setup.batch_size,
-            seq_len=length,
-            prompt_len=prompt,
-        )
+SMALL = Setup(model="Qwen2.5-0.5B", gpu="RTX 4090", dtype="bf16", autocast="bf16", optimizer="adamw_fused")
+SMALL = SMALL.replace(seq_len=1024, batch_size=2)
+LORA = SMALL.replace(model="Qwen2.5-7B", checkpointing=True, seq_len=2048, batch_size=1, lora_rank=16)
+QLORA = LORA.replace(model="Llama-3.1-8B", quantization="nf4", double_quant=True)
+FULL = SMALL.replace(model="Llama-3.2-1B", method="full", gpu="A100-40GB", grad_accumulation=2)
+ON_A_T4 = QLORA.replace(model="Llama-3.2-3B", gpu="T4", dtype="fp16", autocast="fp16", seq_len=1024)
+SHARDED = FULL.replace(model="Llama-3.2-3B", gpu="A100-80GB", n_gpus=4, checkpointing=True, grad_accumulation=1)
+WITH_LIGER: dict[str, Any] = {"loss": "liger", "fused_kernels": True}
+GRPO = SMALL.replace(objective="grpo", checkpointing=True, grad_accumulation=8, seq_len=520, prompt_len=512)
+RUNS = {
+    "trainer-lora": Run(Transformers, LORA),
+    "trainer-full-8-bit-adam": Run(Transformers, FULL.replace(dtype="fp32", optimizer="adamw_8bit")),
+    "trainer-qlora-fp16": Run(Transformers, ON_A_T4.replace(prepare_kbit=True)),
+    "trainer-liger": Run(Transformers, FULL.replace(seq_len=4096, **WITH_LIGER)),
+    "trainer-zero-3": Run(Transformers, SHARDED.replace(sharding="zero3")),
+    "trainer-fsdp": Run(Transformers, SHARDED.replace(sharding="fsdp", grad_accumulation=2)),
+    "trl-lora": Run(Trl, SMALL.replace(lora_dropout=0.05)),
+    "trl-qlora": Run(Trl, QLORA),
+    "trl-full": Run(Trl, FULL.replace(gpu="H100", checkpointing=True)),
+    "trl-int8-ddp": Run(Trl, ON_A_T4.replace(model="Qwen3-1.7B", quantization="int8", double_quant=False, n_gpus=2)),
+    "trl-zero-2": Run(Trl, FULL.replace(n_gpus=2, sharding="zero2")),
+    "trl-dpo-lora": Run(Trl, SMALL.replace(objective="dpo", checkpointing=True)),
+    "trl-dpo-full": Run(Trl, FULL.replace(objective="dpo", checkpointing=True)),
+    "trl-grpo": Run(Trl, GRPO),
+    "llamafactory-lora": Run(LlamaFactory, LORA),
+    "llamafactory-qlora-fp16": Run(LlamaFactory, ON_A_T4),
+    "llamafactory-lora-and-head": Run(LlamaFactory, SMALL.replace(model="gemma-3-1b-pt", modules_to_save=["lm_head"])),
+    "llamafactory-full": Run(LlamaFactory, FULL.replace(dtype="fp32")),
+    "llamafactory-freeze": Run(LlamaFactory, SMALL.replace(method="freeze")),
+    "llamafactory-fsdp": Run(LlamaFactory, FULL.replace(dtype="fp32", n_gpus=4, sharding="fsdp", checkpointing=True)),
+    "axolotl-lora": Run(Axolotl, SMALL),
+    "axolotl-qlora-liger": Run(Axolotl, QLORA.replace(**WITH_LIGER)),
+    "axolotl-full": Run(Axolotl, FULL.replace(checkpointing=True)),
+    "axolotl-fsdp": Run(Axolotl, FULL.replace(n_gpus=2, sharding="fsdp", checkpointing=True)),
+}
+
+# What a user writes above our script. The rows are in data.json.
+YOUR_CODE = """import datasets
+import transformers
+
+YOUR_DATA = YOUR_PAIRS = YOUR_PROMPTS = datasets.Dataset.from_json("data.json")
+YOUR_COLLATOR = transformers.default_data_collator
 
 
-def run(job: tuple[type[Trainer], Setup]) -> Row:
-    from vramlab.bench.real_trainer import run_in_trainer
+def YOUR_REWARD_FUNCTION(completions, **_):
+    return [float(index % 2) for index in range(len(completions))]
 
-    trainer, setup = job
-    libraries = ["torch", "transformers", "accelerate", "peft", "trl", "bitsandbytes"]
-    if uses_liger(setup):
-        patch("triton.runtime.jit.KernelInterface.__getitem__", lambda *_: lambda *_, **__: None).start()
-        libraries.append("liger-kernel")
-    result = run_in_trainer(setup, trainer)
+
+"""
+
+
+def environment(name: str) -> Path:
+    """Its folder. One in the cache is installed again only when its list of packages changes."""
+    if given := os.environ.get(f"VRAMLAB_ENVIRONMENT_{name.upper()}"):
+        return Path(given).expanduser().absolute()
+    if name == "course":
+        subprocess.check_call([sys.executable, ROOT / "course.py", "setup", "--simulator"])
+        return ROOT / ".venv-cuda"
+    folder = CACHE / name
+    stamp = folder / "packages.txt"
+    wanted = "\n".join(PACKAGES[name])
+    if not stamp.exists() or stamp.read_text() != wanted:
+        print(f"Installing {name} in {folder} ...", flush=True)
+        subprocess.check_call([sys.executable, "-m", "venv", "--clear", folder])
+        subprocess.check_call([folder / "bin" / "pip", "install", "--quiet", *PACKAGES[name]])
+        stamp.write_text(wanted)
+    return folder
+
+
+def versions_in(folder: Path) -> dict[str, str]:
+    places = [str(place) for place in folder.glob("lib/python*/site-packages")]
+    found = {package.name.lower().replace("_", "-"): package.version for package in distributions(path=places)}
+    return {name: found[name] for name in LIBRARIES.split() if name in found}
+
+
+def write_the_job(run: Run, folder: Path) -> list[str]:
+    """Our text with its marked places filled in, a model and a data set. Returns the command that the text gives."""
+    setup = run.setup
+    # A folder with the name of the hub id, so that the text needs no change.
+    model = folder / hub_id(setup.model)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMALL_MODEL)
+    tokenizer.chat_template = CHAT_TEMPLATE
+    tokenizer.save_pretrained(model)
+    config = model_config(setup.model)
+    config = config | {"architectures": [CLASSES[config["model_type"]]], "dtype": DTYPES[saved_dtype(setup.model)]}
+    (model / "config.json").write_text(json.dumps(config))
+
+    count = UPDATES * setup.n_gpus * setup.grad_accumulation * setup.batch_size
+    (folder / "data.json").write_text(json.dumps(count * [full_length_sample(run, tokenizer)]))
+
+    assert run.trainer.write_config
+    text = run.trainer.write_config(run.asked)
+    if run.trainer is LlamaFactory:
+        (folder / "data").mkdir()
+        (folder / "data" / "dataset_info.json").write_text(json.dumps({"mine": {"file_name": "../data.json"}}))
+        (folder / "train.yaml").write_text(text.replace("YOUR_DATA", "mine").replace("YOUR_TEMPLATE", "default"))
+    elif run.trainer is Axolotl:
+        (folder / "train.yaml").write_text(text.replace("YOUR_DATA", "data.json"))
+    else:  # the line that trains is a comment
+        (folder / "train.py").write_text(YOUR_CODE + re.sub(r"(?m)^# (.*\.train\(\))$", r"\1", text))
+    return shlex.split(re.findall(r"# Start with: (.*)", text)[0])
+
+
+def full_length_sample(run: Run, tokenizer: Any) -> Row:
+    setup = run.setup
+    word = " a"  # one token
+    too_long = 2 * setup.seq_len * word
+    if setup.objective == "grpo":
+        return {"prompt": setup.prompt_tokens * word}
+    if setup.objective == "dpo":
+        return {"prompt": word, "chosen": too_long, "rejected": too_long}
+    if run.trainer is Transformers:
+        tokens = tokenizer.encode(setup.seq_len * word)
+        return {"input_ids": tokens, "labels": tokens}
+    if run.trainer is Trl:
+        return {"text": too_long}
+    if run.trainer is LlamaFactory:
+        return {"instruction": word, "input": "", "output": too_long}
+    # axolotl drops a row that is too long.
+    messages = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "a"}]
+    so_far = len(tokenizer.encode(tokenizer.apply_chat_template(messages, tokenize=False)))
+    messages[-1]["content"] += (setup.seq_len - so_far) * word
+    return {"messages": messages}
+
+
+def rehearse(name: str) -> Row | None:
+    """The run's row. If it does not fit, this prints what the command said."""
+    run = RUNS[name]
+    setup = run.setup
+    installed = environment(run.environment)
+    path = f"{installed / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    command = [sys.executable, "-m", "vramlab", "rehearse", "--json", "--gpu", str(setup.gpu)]
+    command += ["--n-gpus", str(setup.n_gpus), "--", "env", f"PATH={path}"]
+    with tempfile.TemporaryDirectory() as folder:
+        command += write_the_job(run, Path(folder))
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        print(done.stderr[-4000:], done.stdout, sep="\n", file=sys.stderr)
+        return None
+    stages = json.loads(done.stdout)["stages"]
     return {
-        "trainer": trainer.name,
-        "setup": {name: value for name, value in setup.to_dict().items() if value != Setup().to_dict()[name]},
-        "allocated_bytes": result.peak_bytes,
-        "trainable_parameters": result.trainable_parameters,
-        "versions": {name: version(name) for name in libraries},
+        "name": name,
+        "trainer": run.trainer.name,
+        "source": "simulated",
+        "setup": keywords_of(setup),
+        "allocated_bytes": max(stages["train"], stages.get("generate", 0)),
+        "stages": stages,
+        "versions": versions_in(installed),
     }
 
 
-def check_the_stand_ins_loss() -> None:
-    import torch
-    from liger_kernel import ops
-
-    from vramlab.bench import liger_stand_ins
-
-    def loss_and_gradients(kernels: Any) -> list[torch.Tensor]:
-        torch.manual_seed(0)
-        hidden, weight = torch.randn(24, 16, requires_grad=True), torch.randn(100, 16, requires_grad=True)
-        targets = torch.cat([torch.randint(100, (23,)), torch.tensor([-100])])
-        loss, *_ = kernels.LigerFusedLinearCrossEntropyFunction.apply(hidden, weight, targets)
-        return [loss, *torch.autograd.grad(loss / 2, [hidden, weight])]
-
-    torch.testing.assert_close(loss_and_gradients(liger_stand_ins), loss_and_gradients(ops))
+def keywords_of(setup: Setup) -> Row:
+    """Those that differ from the defaults."""
+    return {field: value for field, value in setup.to_dict().items() if getattr(setup, field) != FIELDS[field].default}
 
 
-def sft_rows(spawn: Any) -> list[Row]:
-    jobs = [
-        (trainer, trainer().nearest(setup).setup)
-        for seed, trainer in enumerate([Transformers, Trl])
-        for setup in islice(setups(seed), 30)
-    ]
-    with spawn.Pool(2) as pool:
-        rows = pool.map(run, [job for job in jobs if not uses_liger(job[1])], chunksize=1)
-    with tempfile.TemporaryDirectory() as folder:
-        subprocess.check_call([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder, *LIGER])
-        sys.path.append(folder)  # the workers inherit it
-        os.environ["TRITON_INTERPRET"] = "1"
-        with spawn.Pool(2, maxtasksperchild=1) as pool:  # Liger changes transformers' classes for good
-            pool.apply(check_the_stand_ins_loss)
-            rows += pool.map(run, [job for job in jobs if uses_liger(job[1])], chunksize=1)
-    return rows
+def extra_bytes(row: Row) -> int:
+    """What our text tells the user to add to the estimate."""
+    nearest = RUNS[row["name"]].trainer().nearest(setup_of(row))
+    return sum(n_bytes for n_bytes, _ in nearest.extras)
 
 
-def rows_of(objective: str) -> list[Row]:
-    spawn = multiprocessing.get_context("spawn")
-    if objective == "sft":
-        return sft_rows(spawn)
-    with spawn.Pool(2) as pool:
-        return pool.map(run, [(Trl, Trl().nearest(one).setup) for one in islice(setups_of(objective), 20)], chunksize=1)
+def errors_of(row: Row, added: int = 0) -> dict[str, float]:
+    """Of the estimate, in each stage that it covers."""
+    estimated: dict[str, int] = {}
+    for moment in estimate(setup_of(row)).timeline:
+        stage = "generate" if moment.phase == "generation" else "train"
+        estimated[stage] = max(estimated.get(stage, 0), moment.total)
+    return {stage: (peak + added) / row["stages"][stage] - 1 for stage, peak in estimated.items()}
 
 
-def main(objectives: list[str]) -> int:
-    if unknown := set(objectives) - set(FIELDS["objective"].values.usual):
-        sys.exit(f"There is no objective {unknown.pop()!r}. Use {', '.join(FIELDS['objective'].values.usual)}.")
-    os.environ |= {"VRAMLAB_PROGRESS": "0", "OMP_NUM_THREADS": "1", "KINETO_LOG_LEVEL": "6", "CUDA_VISIBLE_DEVICES": ""}
-    rows = [row for objective in objectives for row in rows_of(objective)]
-    saved = [row for row in trainer_runs() if setup_of(row).objective not in objectives] + rows
-    saved.sort(key=lambda row: FIELDS["objective"].values.usual.index(setup_of(row).objective))
-    TRAINER_RUNS.write_text("".join(json.dumps(row) + "\n" for row in saved), encoding="utf-8")
+def faults_of(row: Row) -> list[str]:
+    errors = errors_of(row, extra_bytes(row))
+    missed = [stage for stage, error in errors.items() if abs(error) > TRAINER_TARGET]
+    return [f"{row['name']}: the estimate of {stage} is off by {errors[stage]:+.1%}." for stage in missed]
 
-    errors = [estimate(Setup(**row["setup"])).peak_bytes / row["allocated_bytes"] - 1 for row in rows]
-    for row, error in sorted(zip(rows, errors, strict=True), key=lambda pair: -abs(pair[1]))[:8]:
-        print(f"{error:+.1%} in {row['trainer']}: {Setup(**row['setup'])}")
-    return 1 if max(map(abs, errors)) > TRAINER_TARGET else 0
+
+def table_line(row: Row) -> str:
+    """For the table in docs/trainers.md."""
+    setup = setup_of(row)
+    errors = errors_of(row)
+    cards = str(setup.gpu) if setup.n_gpus == 1 else f"{setup.n_gpus} × {setup.gpu}"
+    peaks = ", ".join(f"{row['stages'][stage] / GiB:.2f}" for stage in errors)
+    shown = ", ".join(f"{error:+z.1%}" for error in errors.values())
+    if extra := extra_bytes(row):
+        shown = f"**{shown}**; {errors_of(row, extra)['train']:+z.1%} with what the comment adds"
+    return f"| `{row['name']}` | {setup.model} | {cards} | {setup.batch_size} × {setup.seq_len:,} | {peaks} | {shown} |"
+
+
+def save(row: Row) -> None:
+    rows = {saved["name"]: saved for saved in [*trainer_runs(), row]}
+    lines = [json.dumps(rows[name]) + "\n" for name in RUNS if name in rows]
+    TRAINER_RUNS.write_text("".join(lines), encoding="utf-8")
+
+
+def main(wanted: list[str]) -> int:
+    known = ["course", *PACKAGES, *RUNS]
+    if unknown := set(wanted) - set(known):
+        sys.exit(f"There is no run or environment {unknown.pop()!r}. Use {', '.join(known)}.")
+    print("| Run | Model | Card | Batch × tokens | Simulated, GiB | Error of the estimate |\n|---|---|---|---|---|---|")
+    faults = []
+    for name, run in RUNS.items():
+        if wanted and name not in wanted and run.environment not in wanted:
+            continue
+        row = rehearse(name)
+        if row is None:
+            faults.append(f"{name} did not run to its end.")
+            continue
+        save(row)
+        print(table_line(row), flush=True)
+        faults += faults_of(row)
+    print(*(faults or ["Every run takes what our text says."]), sep="\n")
+    return 1 if faults else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:] or list(FIELDS["objective"].values.usual)))
+    sys.exit(main(sys.argv[1:]))

@@ -27,24 +27,27 @@ jobs:
       - run: python -m pip install --editable ".[dev]"
       - run: vramlab fetch
       - run: vramlab check
-      - run: python -m pytest --nbval --nbval-current-env --twice --numprocesses=2 --dist=loadscope --no-loadscope-reorder --ignore=tests/simulator/test_card.py notebooks labs tests
+      - run: python -m pytest --nbval --nbval-current-env --twice --numprocesses=2 --dist=loadscope --no-loadscope-reorder --ignore=tests/simulator/test_card.py --ignore=tests/rehearse notebooks labs tests
 
   trainers:
-    name: Our settings, in the real trainers
+    name: Our settings, rehearsed in ${{ matrix.environment }}
     runs-on: ubuntu-latest
     timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
-        tool: [real_trainers, llama_factory]
+        environment: [course, liger, llamafactory, axolotl]
     steps:
       - uses: actions/checkout@v5
+      - run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet # torch's CUDA build needs the room
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
       - run: python -m pip install --constraint constraints.txt --editable ".[dev]"
       - run: vramlab fetch
-      - run: python tools/${{ matrix.tool }}.py
+      - run: python tools/real_trainers.py ${{ matrix.environment }}
+        env:
+          PIP_EXTRA_INDEX_URL: "" # the simulated card needs the CUDA builds
 
   pins:
     name: The pins, for Windows and macOS

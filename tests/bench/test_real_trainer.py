@@ -1,7 +1,7 @@
-"""`estimate` against the real trainers. tools/real_trainers.py runs many more setups, and saves what they took."""
+"""`estimate` against the real trainers, on the CPU. tools/real_trainers.py rehearses them at real sizes."""
 
 import pytest
-from scores import TRAINER_TARGET, setup_of, trainer_runs
+from scores import TRAINER_TARGET
 
 from vramlab import Setup, dry_run, estimate, measure
 from vramlab.bench.real_trainer import run_in_trainer
@@ -27,16 +27,6 @@ def test_our_settings_take_in_the_real_trainer_what_we_estimate(trainer, changes
     real, estimated = run_in_trainer(setup, trainer), estimate(setup)
     assert estimated.trainable_parameters == real.trainable_parameters
     assert estimated.peak_bytes == pytest.approx(real.peak_bytes, rel=TRAINER_TARGET)
-
-
-def test_the_saved_runs_are_estimated_within_the_target():
-    rows = trainer_runs()
-    assert {setup_of(row).loss for row in rows} == {"standard", "liger", "trl_chunked"}
-    assert any(setup_of(row).fused_kernels for row in rows)
-    for row in rows:
-        report = estimate(setup_of(row))
-        assert report.trainable_parameters == row["trainable_parameters"], row
-        assert report.peak_bytes == pytest.approx(row["allocated_bytes"], rel=TRAINER_TARGET), row
 
 
 @pytest.mark.parametrize("autocast", [None, "bf16"])

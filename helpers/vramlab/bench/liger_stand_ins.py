@@ -1,7 +1,7 @@
 """Liger's kernels in plain torch, for a CPU and for a dry run. Each has the name and the arguments of the real one.
 
 They allocate what Liger's Python code allocates, and give the same results. What a Triton kernel would do in a GPU's
-registers happens here where the meter cannot see it. `tools/real_trainers.py` checks them against the real ones.
+registers happens here where the meter cannot see it.
 """
 
 from collections.abc import Callable

@@ -1,6 +1,6 @@
 """Runs the settings that we write in transformers' `Trainer` or in TRL's trainers. torch's own allocator counts.
 
-Neither our training step nor our meter takes part, so this checks the formulas against what people really run.
+Neither our training step nor our meter takes part. `vramlab verify --full` uses this on the machine's own device.
 """
 
 import contextlib
