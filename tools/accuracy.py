@@ -125,12 +125,11 @@ def by_source() -> str:
 def in_real_trainers() -> list[str]:
     runs: dict[str, list[Row]] = {}
     for row in trainer_runs():
-        objective = setup_of(row).objective
-        runs.setdefault(row["trainer"] if objective == "sft" else f"TRL's {objective.upper()}", []).append(row)
+        runs.setdefault(row["trainer"], []).append(row)
     return [
         line(
             "`estimate`",
-            f"{name} itself, on the CPU",
+            f"{name} itself, rehearsed",
             errors(pairs(rows, "allocated_bytes")),
             median=None,
             worst=TRAINER_TARGET,

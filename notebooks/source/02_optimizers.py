@@ -118,11 +118,14 @@ bars(
 # ## Explain
 #
 # The first cost is simple. Between steps the gradients are freed, and what stays is 4 bytes per weight plus the state
-# that we counted above.
+# that we counted above. There is one exception: with 8-bit AdamW, `Trainer` leaves the embedding's state in 32 bits.
+# Our steps do the same.
 
 # %%
-parameters = model_shape(MODEL, small.layers, small.vocab).parameters
-predicted = {name: parameters * (4 + state[name]) for name in full if name in state}
+shape = model_shape(MODEL, small.layers, small.vocab)
+predicted = {name: shape.parameters * (4 + state[name]) for name in full if name in state}
+in_the_embedding = shape.vocab * shape.hidden
+predicted["8-bit AdamW"] += in_the_embedding * (state["AdamW"] - state["8-bit AdamW"])
 
 for name in predicted:
     held = sum(full[name].between_steps.values())
@@ -231,7 +234,7 @@ Explorer(presets, ["optimizer", "method", "dtype", "autocast", "seq_len"])
 # %% [markdown]
 # <details><summary><b>Answer</b></summary>
 #
-# Llama-3-8B is tight: its tensors take 75.0 GiB. Qwen2.5-32B comes close only in bf16, on the H200, and with an
+# Llama-3-8B is tight: its tensors take 78.0 GiB. Qwen2.5-32B comes close only in bf16, on the H200, and with an
 # optimizer that keeps almost no state. With SGD it takes 122.1 GiB, and with Adafactor 133.8 GiB. Both are tight.
 #
 # </details>

@@ -9,7 +9,7 @@ import yaml
 from real_trainers import RUNS, errors_of, extra_bytes, faults_of, table_line, write_the_job
 from scores import TRAINER_TARGET, setup_of, trainer_runs
 
-from vramlab import Setup, axolotl_settings, transformers_settings
+from vramlab import Setup, axolotl_settings
 from vramlab.catalog import hub_id
 from vramlab.trainers import TRAINERS, LlamaFactory
 
@@ -31,7 +31,7 @@ def test_we_still_say_that_the_trainer_runs_the_saved_setup(name):
 
 def test_the_estimate_alone_misses_only_where_a_comment_says_so():
     missed = {name for name, row in ROWS.items() if max(map(abs, errors_of(row).values())) > TRAINER_TARGET}
-    assert missed == {"trainer-full-8-bit-adam", "axolotl-full"}
+    assert missed == {"axolotl-full"}
     assert missed == {name for name, row in ROWS.items() if extra_bytes(row)}
 
 
@@ -74,9 +74,6 @@ def test_axolotls_fsdp_has_one_version_and_no_fp32_copy():
 
 
 def test_a_comment_gives_the_size_of_what_the_estimate_leaves_out():
-    in_8_bits = FULL.replace(optimizer="adamw_8bit")
-    assert "That adds 2.94 GiB to the estimate" in transformers_settings(in_8_bits)  # 128,256 × 4,096 × 6 bytes
-    assert "That adds" not in transformers_settings(in_8_bits.replace(method="lora"))
     assert "That adds about 8.81 GiB" in axolotl_settings(FULL)
     assert "That adds" not in axolotl_settings(FULL.replace(attention="flash_attention_2"))
 

@@ -114,8 +114,9 @@ class _FakeTraining(Training):
     has_scaler = False
 
     def new_optimizer(self) -> torch.optim.Optimizer:
-        is_8bit = self.setup.optimizer.endswith("8bit")
-        return stand_ins.Adam8bitState(self.trained) if is_8bit else super().new_optimizer()
+        if self.setup.optimizer.endswith("8bit"):
+            return stand_ins.Adam8bitState(self.trained, self.embedding_ids())
+        return super().new_optimizer()
 
     def batches(self, seq_len: int) -> list[Batch]:
         return super().batches(seq_len)[:2]  # the third micro-batch repeats the second

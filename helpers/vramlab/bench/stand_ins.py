@@ -145,8 +145,9 @@ class _Grouped(torch.autograd.Function):
 class Adam8bitState(torch.optim.Optimizer):
     """bitsandbytes' 8-bit Adam: two moments of one byte, and a scale for each block of 256."""
 
-    def __init__(self, parameters: list[torch.nn.Parameter]) -> None:
+    def __init__(self, parameters: list[torch.nn.Parameter], embedding_ids: set[int]) -> None:
         super().__init__(parameters, {})
+        self.embedding_ids = embedding_ids
 
     def step(self, closure: Any = None) -> Any:
         for parameter in self.param_groups[0]["params"]:
@@ -154,7 +155,7 @@ class Adam8bitState(torch.optim.Optimizer):
             if state:
                 continue
             count = parameter.numel()
-            if count < 4096:  # too small to be worth quantizing
+            if count < 4096 or id(parameter) in self.embedding_ids:  # these are not quantized
                 state["moments"] = torch.empty(2, count)
             else:
                 state["moments"] = torch.empty(2, count, dtype=torch.uint8)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from typing import Any
 from unittest.mock import patch
 
@@ -58,7 +59,15 @@ class Training:
         import bitsandbytes
 
         # The paged kind has the same state, in memory that no counter sees and that bitsandbytes never frees.
-        return bitsandbytes.optim.AdamW8bit(self.trained, lr=LEARNING_RATE)
+        optimizer = bitsandbytes.optim.AdamW8bit(self.trained, lr=LEARNING_RATE)
+        # `Trainer` asks for this through a manager that all optimizers share, and that would keep our model alive.
+        optimizer.mng = copy(optimizer.mng)
+        optimizer.mng.pid2config = {address: {"optim_bits": 32} for address in self.embedding_ids()}
+        return optimizer
+
+    def embedding_ids(self) -> set[int]:
+        """An 8-bit optimizer keeps the state of these weights in 32 bits."""
+        return {id(module.weight) for module in self.model.modules() if isinstance(module, torch.nn.Embedding)}
 
     def batches(self, seq_len: int) -> list[Batch]:
         """This rank's micro-batches of random tokens. Bytes and time do not depend on what a text says."""

@@ -18,7 +18,8 @@ def _state(optimizer: str, weight: Weight) -> int:
         numbers = weight.rows + weight.columns if weight.rows > 1 else weight.columns
         return 4 * numbers
     if optimizer.endswith("8bit"):
-        if weight.numel < 4096:  # a small tensor's two moments stay in fp32
+        # A small tensor's two moments stay in fp32. `Trainer` keeps those of the embedding in fp32 too.
+        if weight.numel < 4096 or weight.name == "embed_tokens":
             return 2 * 4 * weight.numel
         scales = ceil(weight.numel / 256)
         return 2 * (weight.numel + 4 * scales)  # two moments of one byte, with an fp32 scale for each block

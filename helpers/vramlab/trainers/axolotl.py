@@ -194,7 +194,6 @@ class Axolotl(Trainer):
             yield LIGERS_LOSS
 
     def extras(self, setup: Setup, shape: Shape) -> Extras:
-        yield from super().extras(setup, shape)
         is_cast_back = is_lora(setup) or is_fsdp(setup) or setup.uses_zero or setup.attention == "flash_attention_2"
         if setup.dtype != "fp32" and not is_cast_back:
             message = later(

@@ -254,11 +254,7 @@ class Trainer:
 
     def extras(self, setup: Setup, shape: Shape) -> Extras:
         """What it holds beyond the estimate of a setup that it runs."""
-        trains_the_embedding = setup.method == "full" or "embed_tokens" in setup.modules_to_save
-        if setup.optimizer.endswith("8bit") and trains_the_embedding and not setup.sharding:
-            message = later("The trainer keeps the embedding's state in 32 bits. That adds {size} to the estimate.")
-            numbers = (setup.vocab or shape.vocab) * shape.hidden
-            yield 2 * (4 - 1) * numbers, message  # two moments, of 4 bytes and not 1
+        yield from ()
 
     def nearest(self, setup: Setup) -> Nearest:
         """What it really runs when it is asked for this setup, and the reason for each field that differs.
