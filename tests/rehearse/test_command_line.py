@@ -59,6 +59,7 @@ def test_the_environments_own_sitecustomize_still_runs(tmp_path, monkeypatch, ca
     ("arguments", "says"),
     [
         (["rehearse", "--gpu", "T4", "no-such-script.py"], "There is no file no-such-script.py"),
+        (["rehearse", "--gpu", "T4", "train.py", "--lr", "3"], "Put -- before your script"),
         (["rehearse", "--gpu", "T4", "--steps", "0", "--", "true"], "--steps takes a number"),
         (["rehearse", "--gpu", "T4", "--steps", "²", "--", "true"], "--steps takes a number"),
         (["rehearse", "--gpu", "T4", "--n-gpus", "0", "--", "true"], "--n-gpus takes a number"),

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"
 CHANGES = {
     "the shell": """
         echo new > out/new; echo more >> notes.txt; : > out/checkpoint-1/weights; mkdir -p a/b/../c
-        cp -r out copy; mv out/checkpoint-2 moved; echo again >> moved/deep/state; rm -r out/checkpoint-1
+        cp -a out copy; mv out/checkpoint-2 moved; echo again >> moved/deep/state; rm -r out/checkpoint-1
         ln notes.txt hard; echo through >> hard; echo linked > shortcut/file
         ln -s moved/deep soft; sed -i s/old/OLD/ notes.txt
         chmod 600 notes.txt; touch copy/new; cd soft; echo here > file; pwd -P | sed 's|.*/moved|moved|'; cd -P ../..
@@ -36,6 +36,7 @@ with tempfile.NamedTemporaryFile(dir="out", delete=False) as file:
 os.replace(file.name, "out/best/weights")
 with open("notes.txt", "r+") as file:
     file.write("N")
+os.fchmod(os.open("untouched", os.O_RDONLY), 0o600)
 sqlite3.connect("out/runs.db").execute("create table runs (loss)")
 os.remove("out/runs.db")
 print([(entry.name, entry.is_dir(follow_symlinks=False)) for entry in sorted(os.scandir(), key=str)])
@@ -51,6 +52,7 @@ def with_work_in_it(folder):
     for name, text in {"notes.txt": "old", "out/checkpoint-1/weights": "1", "out/checkpoint-2/deep/state": "2"}.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(f"{text}\n")
+    (folder / "untouched").touch()
     (folder / "shortcut").symlink_to("out")
     return folder
 

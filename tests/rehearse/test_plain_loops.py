@@ -33,8 +33,8 @@ def rehearsed(folder, code, *options, **variables):
 def test_a_long_run_is_cut_to_its_stages(tmp_path):
     code = """
         for epoch in range(50):
-            for step in range(2000):
-                print("loss", update(rows(100)).item())
+            for batch in [rows(100)] * 2000:
+                print("loss", update(batch).item())
             model.eval()
             with torch.no_grad():
                 model(rows(1024).cuda())
@@ -46,7 +46,7 @@ def test_a_long_run_is_cut_to_its_stages(tmp_path):
     done = rehearse(tmp_path, "train.py")
     answer = done.answer
     assert (done.status, done.verdict, answer["not_checked"]) == (0, "fits", []), done.printed
-    assert (answer["steps"], answer["planned_steps"], answer["growth_bytes_per_step"]) == (3, 100_000, 0)
+    assert (answer["steps"], answer["planned_steps"], answer["growth_bytes_per_step"]) == (5, 100_000, 0)
     assert list(answer["stages"]) == ["load", "train", "evaluate", "save"]
     assert answer["stages"]["load"] == WEIGHTS + 100 * MiB  # the first batch is there before the model is called
     assert answer["stages"]["evaluate"] == pytest.approx(3 * WEIGHTS + 2 * GiB, abs=20 * MiB)  # and cuBLAS's workspaces
@@ -87,6 +87,9 @@ def test_what_a_loop_does_every_so_many_steps_is_done_once(tmp_path):
                 print("evaluated")
             if step % 5000 == 0:
                 print("never")
+            length = 3 * step + 1
+            if length % 3 == 0:
+                print("never")
         """
     printed = rehearsed(tmp_path, code).printed
     assert (printed.count("evaluated"), printed.count("never")) == (1, 0)
@@ -113,6 +116,18 @@ def test_growth_kills_only_a_run_that_gets_that_far(tmp_path, loop, verdict):
     assert growth["full_at_step"] == pytest.approx((14.56 * GiB - 140 * MiB - 4 * WEIGHTS) / (10 * MiB), abs=6)
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "for epoch in range(50):\n kept = []\n for _ in range(100): update(rows(1)); kept.append(rows(32).cuda())",
+        "kept = []\nfor i in range(5000):\n update(rows(1)); kept += [rows(32).cuda()]\n if i % 50 == 49: kept = []",
+    ],
+)
+def test_a_list_that_is_emptied_in_time_fits(tmp_path, code):
+    done = rehearsed(tmp_path, code)
+    assert (done.verdict, done.answer["growth_bytes_per_step"]) == ("fits", 32 * MiB)
+
+
 def test_a_bounded_cache_is_no_leak(tmp_path):
     done = rehearsed(tmp_path, LEAK.format(loop="for _ in range(5000):", more="del kept[:-10]"))
     assert (done.verdict, done.answer["growth_bytes_per_step"]) == ("fits", 0)
@@ -121,8 +136,11 @@ def test_a_bounded_cache_is_no_leak(tmp_path):
 @pytest.mark.parametrize(
     "code",
     [
-        "for mib in [1, 2, 3, 4, 9000, 5]: update(rows(mib))",
-        "for settings in [(1, 'a')] * 6 + [(9000, 'a')]: update(rows(settings[0]))",
+        "for mib in [1] * 30 + [9000, 5]: update(rows(mib))",
+        "for settings in [(1, 0)] * 30 + [(9000, 0)]: update(rows(settings[0]))",
+        "for epoch in range(9):\n for _ in range(99): update(rows(1))\n if epoch == 8: update(rows(9000))",
+        "for i in range(1, 99):\n update(rows(1))\n if not i % 10: update(rows(9000))",
+        "batches = (rows(mib) for mib in [1] * 30 + [9000])\nfor x in batches: break\nfor x in batches: update(x)",
         """
         for power in range(0, 15, 7):
             optimizer = torch.optim.SGD(model.parameters())
@@ -131,7 +149,7 @@ def test_a_bounded_cache_is_no_leak(tmp_path):
         """,
     ],
 )
-def test_a_loop_over_settings_is_not_cut_before_its_largest(tmp_path, code):
+def test_what_comes_late_in_a_loop_is_not_cut_away(tmp_path, code):
     assert rehearsed(tmp_path, code).verdict == "oom"
 
 
@@ -141,6 +159,12 @@ def test_a_loop_over_settings_is_not_cut_before_its_largest(tmp_path, code):
         ("try: update(rows(9000))\nexcept torch.OutOfMemoryError: update(rows(1))", "the card was full"),
         ("update(rows(1))\ntry: model(torch.ones(3).cuda())\nexcept Exception: pass", "caught an error"),
         ("update(rows(1)); y = model(rows(1).cuda()); y[y > 2]", "size depends on values"),
+        ("for step in range(999):\n update(rows(1))\n if step == 500: update(rows(9000))", "waits for a later step"),
+        ("for step in range(999): update(rows(1 + step % 7))", "the largest was not found"),
+        ("for x in [rows(1)] * 99 + [rows(2)]:\n if len(x) < 100: update(x)", "skipped its largest batch"),
+        ("k = []\nfor _ in range(50):\n for _ in range(9): update(rows(1))\n k += [rows(999).cuda()]", "Each epoch"),
+        ("for x in []: update(x)", "ran no backward pass"),
+        ("import os; update(rows(1)); os.kill(os.getppid(), 2)", "was interrupted"),
         ("model(rows(1).cuda()).sum().backward(); import os; os._exit(0)", "update was skipped"),
     ],
 )
@@ -152,7 +176,7 @@ def test_it_does_not_say_fits_by_accident(tmp_path, code, says):
 
 def test_a_killed_process_does_not_pass_for_one_that_ended(tmp_path):
     script(tmp_path, MODEL, "for _ in range(2): update(rows(1))\nimport os; os.kill(os.getpid(), 9)")
-    done = rehearse(tmp_path, "--", "sh", "-c", "python train.py; true")
+    done = rehearse(tmp_path, "--", "sh", "-c", "CUDA_VISIBLE_DEVICES=3 python train.py; true")
     assert (done.verdict, done.answer["exit_status"]) == ("unknown", 0)
     assert "was killed" in done.doubts
 
@@ -244,7 +268,7 @@ def test_ddp_behind_torchrun(tmp_path):
 
 def test_a_notebook_and_its_snapshot(tmp_path):
     cells = [
-        "%env WHO=me\n!echo from the shell",
+        "%matplotlib inline\n!echo from the shell\nimport asyncio\nawait asyncio.sleep(0)",
         MODEL.replace("\n    ", "\n"),
         "%%time\nfor _ in range(999): update(rows(1))",
     ]

@@ -80,6 +80,8 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         chosen = commands.choices[options.command_name]
         problem = say("Unknown argument {argument!r}.", argument=unknown[0])
         hint = did_you_mean(unknown[0].split("=")[0], chosen._option_string_actions)
+        if "command" in options:
+            hint = " " + say("Put -- before your script, so that the options after it are the script's own.")
         raise SetupError(f"{problem}{hint} {_see_help(chosen.prog)}")
     return options
 

@@ -60,9 +60,9 @@ def rehearse(
             variables |= isolation.prepare(scratch)
             confine = isolation.confiner([scratch, Path(variables["VRAMLAB_SIMULATOR_CACHE"])])
 
-        status = _run(as_a_command(command), variables, output, confine)
+        notes: dict[str, list[str]] = defaultdict(list)
+        status = _run(as_a_command(command), variables, output, confine, notes["interrupted"])
 
-        notes = defaultdict(list)
         for line in path.read_text(encoding="utf-8", errors="replace").splitlines():
             word, _, text = line.partition(" ")
             notes[word].append(text)
@@ -80,8 +80,13 @@ def _as_rank_0(n_gpus: int) -> dict[str, str]:
 
 
 def _run(
-    command: list[str], variables: dict[str, str], output: IO[str] | None, first: Callable[[], None] | None
+    command: list[str],
+    variables: dict[str, str],
+    output: IO[str] | None,
+    first: Callable[[], None] | None,
+    signals: list[str],
 ) -> int:
+    """`first` is called in the new process. `signals` gets the names of those that arrive meanwhile."""
     try:
         process = subprocess.Popen(command, env=variables, stdout=output, preexec_fn=first)
     except OSError as error:
@@ -92,11 +97,15 @@ def _run(
                 reason=error.strerror,
             )
         ) from None
-    # Ctrl-C reaches the command too, so leave it to answer: Jupyter asks first. A request to end is passed on.
-    on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
-    on_terminate = signal.signal(signal.SIGTERM, lambda *_: process.terminate())
+
+    def on_signal(number: int, _: object) -> None:
+        signals.append(signal.Signals(number).name)
+        if number != signal.SIGINT:  # Ctrl-C reaches the command too, so leave it to answer: Jupyter asks first
+            process.terminate()
+
+    before = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
     try:
         return process.wait()
     finally:
-        signal.signal(signal.SIGINT, on_interrupt)
-        signal.signal(signal.SIGTERM, on_terminate)
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -24,7 +24,8 @@ class Moment:
 class Growth:
     bytes_per_step: int
     full_at_step: int  # at the latest
-    may_be_full_at_step: int  # if the largest batch, or an evaluation, comes then
+    may_be_full_at_step: int  # if the largest batch comes then, or what was kept is joined into one tensor
+    lasts_steps: int | None  # the run's length, or the steps after which it is freed again
     file: str | None
     line: int | None
 

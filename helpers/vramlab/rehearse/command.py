@@ -18,6 +18,8 @@ sys.exit(not p.exists(p.dirname(u.find_spec("torch").origin) + "/lib/libtorch_cu
 
 def as_a_command(words: list[str]) -> list[str]:
     file = Path(words[0])
+    if file.suffix.lower() == ".sh" and not shutil.which(file):
+        return ["bash", *words]
     if file.suffix.lower() not in (".py", ".ipynb"):
         return words
     if not file.is_file():

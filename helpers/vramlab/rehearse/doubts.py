@@ -11,7 +11,22 @@ GRAVE = {
     "swallowed_out_of_memory": later("At {text}, the card was full. The command caught the error, and went on."),
     "swallowed_by_the_script": later("The script caught an error, so a part of its work did not run: {text}."),
     "endless_growth": later("Memory grows, and the script does not show how many steps it makes."),
-    "growth_may_fill": later("Memory grows. From step {text} on, the largest batch or an evaluation would not fit."),
+    "growth_may_fill": later(
+        "Memory grows. From step {text} on, the largest batch may not fit, or a copy of all that was kept."
+    ),
+    "growth_by_epoch": later("Each epoch keeps memory from {text}. At that rate the card fills before the last one."),
+    "later_branch": later(
+        "The code under {text} waits for a later step, and did not run. To reach it, add --steps all."
+    ),
+    "batches_vary": later(
+        "The batches differ in size, and the loop makes them itself, so the largest was not found. Add --steps all."
+    ),
+    "largest_skipped": later("The script skipped its largest batch. To meet the others, add --steps all."),
+    "stopped": later(
+        "The loop could not be shortened, so it was stopped after {text} updates. To run the rest, add --steps all."
+    ),
+    "idle_optimizer": later("The command made an optimizer, but ran no backward pass."),
+    "interrupted": later("The rehearsal was interrupted."),
     "vllm": later("vLLM cannot run on the simulated card. `vramlab estimate --objective grpo` counts its share."),
     "second_card": later(
         "One process uses several cards, as with device_map='auto'. Only the first card's memory is followed."
@@ -41,14 +56,15 @@ MILD = {
     "no_optimizer": later("No optimizer of torch's made an update."),
     "no_training": later("The command ran no backward pass, so no training was checked."),
     "too_few_updates": later("With fewer than three updates, growth and the largest batch can go unseen."),
-    "stopped": later(
+    "other_branch": later("The code under {text} did not run."),
+    "stopped_as_asked": later(
         "The loop could not be shortened, so it was stopped after {text} updates. What follows did not run."
     ),
     "search_stopped": later("The search for the largest batch stopped after {text} batches."),
     "batches_unseen": later(
         "The later batches could not be searched for the largest. To meet them all, add --steps all."
     ),
-    "from_the_catalogue": later("The hub did not give {text}, so its shape is the catalogue's, in bf16."),
+    "from_the_catalogue": later("The hub did not give {text}, so its config is the catalogue's."),
     "hub_kernels": later("transformers' own layers ran, and not its kernels from the hub. Those usually take less."),
     "convolution": later("cuDNN asked for no workspace. On a real card, convolutions take some where there is room."),
     "no_outliers": later(
@@ -66,6 +82,8 @@ MILD = {
     "other_ranks_batches": later("The largest batch is rank 0's. Another rank may get a larger one."),
     "no_ranks": later("The command never joined a process group, so it ran on one card."),
 }
+# These say nothing new about a run that has died.
+UNREACHED = ("skipped_update", "no_optimizer", "later_branch", "other_branch", "too_few_updates")
 MOST_NAMED = 6
 
 

@@ -98,6 +98,9 @@ def _timeline(rehearsal: Rehearsal) -> list[str]:
     capacity = rehearsal.card.capacity_bytes
     rows = [["", say("allocated"), say("reserved"), say("the card: {size}", size=size(capacity))]]
     for moment in moments:
+        place = rehearsal.timeline.index(moment)
+        if place and rehearsal.timeline[place - 1] not in moments:
+            rows.append(["…", "", "", ""])
         label = later("largest batch") if moment.is_largest_batch and moment.stage == "train" else STAGES[moment.stage]
         bar = "#" * round(BAR * moment.peak_bytes / capacity)
         rows.append(
@@ -145,9 +148,10 @@ def _failure(failure: Failure | None, rehearsal: Rehearsal) -> list[str]:
     if cause in CURES:
         lines.append(fill(say(CURES[cause]), WIDTH))
     elif failure.stage == "evaluate":
-        lines.append(
-            say("Take a smaller batch for the evaluation. Trainer's per_device_eval_batch_size is 8 by default.")
+        message = later(
+            "Evaluate in smaller batches (Trainer's default is 8), and keep none of their outputs on the card."
         )
+        return [*lines, say(message), _lesson(11)]
     return [*lines, _lesson(HOLDERS[cause][1])]
 
 
@@ -179,6 +183,8 @@ def _growth(rehearsal: Rehearsal) -> list[str]:
     ]
     if growth.full_at_step > rehearsal.steps + 1:
         lines.append(say("At that rate the card is full by step {step:,}.", step=growth.full_at_step))
+    if growth.lasts_steps and growth.lasts_steps < growth.full_at_step:
+        lines.append(say("But it grows for only {steps:,} steps.", steps=growth.lasts_steps))
     return [*lines, fill(say(CURES["growth"]), WIDTH), _lesson(HOLDERS["growth"][1])]
 
 

@@ -14,7 +14,7 @@ from .advice import Advice, advice_for
 from .answer import Failure, Growth, Moment, Rehearsal, beside_torch
 
 Notes = dict[str, list[str]]
-NO_RUN = {"updates": 0, "planned": None, "is_cut": False, "growth": None}
+NO_RUN: dict[str, Any] = {"updates": 0, "planned": None, "is_cut": False, "growth": None}
 
 
 def answer_from(notes: Notes, card: Gpu, n_gpus: int, status: int, is_computed: bool) -> Rehearsal:
@@ -22,7 +22,7 @@ def answer_from(notes: Notes, card: Gpu, n_gpus: int, status: int, is_computed: 
     run = max(_facts(notes, "run"), key=lambda run: (run["growth"] or {}).get("bytes_per_step", 0), default=NO_RUN)
     growth = Growth(**run["growth"]) if run["growth"] else None
     death = _death(notes, status) or _foreseen_death(growth, run)
-    errors = [Failure(**facts) for facts in _facts(notes, "error")]
+    errors = [Failure(**facts) for facts in _facts(notes, "error") if not notes["interrupted"]]
     tokens: Counter[str] = sum((Counter(facts["tokens"]) for facts in _facts(notes, "batches")), Counter())
     found = Rehearsal(
         card=card,
@@ -58,13 +58,17 @@ def _doubts_about_the_end(found: Rehearsal, notes: Notes) -> Notes:
     if found.verdict != "oom":
         added["swallowed_out_of_memory"] = [f"{one['file']}:{one['line']}" for one in _facts(notes, "out_of_memory")]
     if found.failure:
-        return added | {"skipped_update": [], "no_optimizer": []}  # it did not get that far
-    if found.growth and found.planned_steps is None:
+        return added | {word: [] for word in doubts.UNREACHED}
+    if found.growth and found.growth.lasts_steps is None:
         added["endless_growth"] = [""]
-    elif found.growth and found.steps < found.growth.may_be_full_at_step <= (found.planned_steps or 0):
+    elif (
+        found.growth
+        and found.steps < found.growth.may_be_full_at_step <= (found.growth.lasts_steps or 0)
+        and found.steps != found.planned_steps
+    ):
         added["growth_may_fill"] = [f"{found.growth.may_be_full_at_step:,}"]
-    if found.timeline and not notes["run"] and not found.is_computed:
-        added["no_training"] = [""]
+    if found.timeline and not notes["trained"] and not found.is_computed:
+        added["idle_optimizer" if notes["run"] else "no_training"] = [""]
     return added
 
 
@@ -116,13 +120,13 @@ def _death(notes: Notes, status: int) -> Failure | None:
 
 
 def _foreseen_death(growth: Growth | None, run: dict[str, Any]) -> Failure | None:
-    if not growth or not run["is_cut"] or growth.full_at_step > (run["planned"] or 0):
+    if not growth or not run["is_cut"] or growth.full_at_step > (growth.lasts_steps or 0):
         return None
     message = say(
         "Memory grows by {size} in each step. The card is full by step {step:,} of {steps:,}.",
         size=size(growth.bytes_per_step),
         step=growth.full_at_step,
-        steps=run["planned"],
+        steps=growth.lasts_steps,
     )
     place = {"file": growth.file, "line": growth.line}
     return Failure(stage="train", step=growth.full_at_step, message=message, is_foreseen=True, **place)  # type: ignore[arg-type]

@@ -51,23 +51,24 @@ static int describe(char *properties, int version) {
 int cudaGetDeviceProperties_v2(char *properties) { return describe(properties, 12); }
 int cudaGetDeviceProperties(char *properties) { return describe(properties, 13); }
 
-// A program can hide cards from itself in the usual way: with a list of their numbers.
-int cudaGetDeviceCount(int *count) {
+// A program can choose its cards in the usual way, with a list of their numbers. It gets as many as it names.
+static int cards(void) {
   const char *visible = getenv("CUDA_VISIBLE_DEVICES");
-  if (!visible) ANSWER(*count = figure("VRAMLAB_CARDS"));
-  *count = 0;
-  for (int index, length; sscanf(visible, "%d%n", &index, &length) == 1; ++*count) {
-    if (index < 0 || index >= figure("VRAMLAB_CARDS")) break;
+  if (!visible) return figure("VRAMLAB_CARDS");
+  int count = 0;
+  for (int index, length; sscanf(visible, "%d%n", &index, &length) == 1 && index >= 0; count++) {
     visible += length + (visible[length] == ',');
   }
-  return SUCCESS;
+  return count;
 }
-int nvmlDeviceGetCount_v2(int *count) { ANSWER(*count = figure("VRAMLAB_CARDS")); }
+int cudaGetDeviceCount(int *count) { ANSWER(*count = cards()); }
+// NVML counts the hidden cards too.
+int nvmlDeviceGetCount_v2(int *count) { ANSWER(*count = getenv("CUDA_VISIBLE_DEVICES") ? MOST_CARDS : cards()); }
 int nvmlDeviceGetComputeRunningProcesses(void *card, int *count) { ANSWER(*count = 0); }
 
 __thread int current_card;
 int cudaSetDevice(int index) {
-  if (index >= figure("VRAMLAB_CARDS")) return INVALID_DEVICE;
+  if (index >= cards()) return INVALID_DEVICE;
   ANSWER(current_card = index);
 }
 int cudaDeviceCanAccessPeer(int *can, int card, int other) { ANSWER(*can = card != other); }

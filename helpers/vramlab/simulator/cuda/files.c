@@ -47,8 +47,13 @@ BEFORE(unlink, PATH(a, MOVE)) BEFORE(unlinkat, AT(a, b, MOVE)) BEFORE(rmdir, PAT
 BEFORE(rename, PATH(a, MOVE); PATH(b, MOVE))
 BEFORE(renameat, AT(a, b, MOVE); AT(c, d, MOVE)) BEFORE(renameat2, AT(a, b, MOVE); AT(c, d, MOVE))
 BEFORE(chmod, PATH(a, WRITE)) BEFORE(fchmodat, AT(a, b, WRITE)) BEFORE(setxattr, PATH(a, WRITE))
+BEFORE(lchmod, PATH(a, WRITE)) BEFORE(lsetxattr, PATH(a, WRITE)) BEFORE(removexattr, PATH(a, WRITE))
 BEFORE(chown, PATH(a, WRITE)) BEFORE(lchown, PATH(a, WRITE)) BEFORE(fchownat, AT(a, b, WRITE))
 BEFORE(utime, PATH(a, WRITE)) BEFORE(utimes, PATH(a, WRITE)) BEFORE(utimensat, AT(a, b, WRITE))
+
+// A file that is open only for reading may be the real one.
+#define IF_WRITABLE(name) BEFORE(name, if (scratch && (fcntl(a, F_GETFL) & O_ACCMODE) == O_RDONLY) return 0)
+IF_WRITABLE(fchmod) IF_WRITABLE(fchown) IF_WRITABLE(futimens)
 
 // Programs that were built for an older C library call these for stat. Their first argument is a version.
 #define OLD_STAT(name, ...) \

@@ -1,7 +1,6 @@
 // The card's memory is the host's. A page takes no RAM until something writes to it.
 #include "simulator.h"
 
-#define MOST_CARDS 1024
 #define PAGE ((size_t)getpagesize())
 enum { DEVICE_TO_HOST = 2 };
 

@@ -26,6 +26,7 @@ static inline long figure(const char *name) { return atol(getenv(name) ?: "0"); 
 // The C library's own function, where one of ours has taken its name.
 #define ORIGINAL(name) ({ static void *found; (long (*)())(found ?: (found = dlsym(RTLD_NEXT, #name))); })
 
+#define MOST_CARDS 1024
 extern __thread int current_card;
 extern int is_hollow; // large tensors get no values
 enum Kind { PINNED = 1, DEVICE = 2, MANAGED = 3, HOST }; // the first three as in cudaMemoryType

@@ -29,7 +29,7 @@ def note_out_of_memory(error: Any) -> None:
         return
     error.is_noted = True
     run = current_run()
-    held = holders.by_kind(growing=set(run.growth())) if run else {}
+    held = holders.by_kind(growing=set(run.growing())) if run else {}
     stack = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)][::-1] + places.stack()
     place = job.file_and_line(places.users_line(stack) or places.caller(stack))
     when = {"stage": timeline.stage, "step": timeline.step, "batch": job.latest_batch or None}

@@ -24,9 +24,13 @@ def size_of(batch: Any) -> int:
         return len(batch)
     if isinstance(batch, Mapping):
         return sum(map(size_of, batch.values()))
+    if not isinstance(batch, list | tuple):  # such as a dataclass
+        return sum(size_of(part) for part in getattr(batch, "__dict__", {}).values() if hasattr(part, "shape"))
     if isinstance(batch, list) and batch and isinstance(batch[0], int):  # token ids
         return len(batch)
-    return sum(map(size_of, batch)) if isinstance(batch, list | tuple) else 0
+    sizes = list(map(size_of, batch))
+    is_unpadded = len(batch) > 1 and all(isinstance(row, str) for row in batch)
+    return len(sizes) * max(sizes) if is_unpadded else sum(sizes)
 
 
 def search(batches: Iterable[Any]) -> Search:

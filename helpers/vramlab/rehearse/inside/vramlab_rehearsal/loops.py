@@ -1,21 +1,25 @@
 """Shortens the user's own training loop. It makes the first updates, then skips to the largest batch, and ends.
 
-Every loop in the user's code comes through here. One in which no update is made runs as it always does.
+Of a loop over epochs, the first and the last run. Every loop in the user's code comes through here. One in which no
+update is made runs as it always does.
 """
 
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sized
 from itertools import count
-from math import prod
+from math import ceil, prod
 from typing import Any
 
 from simulated_kernels import notes
 
 from . import STEPS, largest
 
+MOST_TURNS_TO_RUN = 50  # if a loop is this short, and we cannot search its batches, all of it runs
+
 running: list["Loop"] = []
-were_due: set[tuple[str, int]] = set()
+numbers = count(1)
+training: set[int] = set()  # the numbers of the loops in which an update was made
 
 
 def current_run() -> Any:
@@ -27,114 +31,140 @@ def rehearsed(items: Iterable[Any] | None, may_end_early: bool) -> Iterator[Any]
     return Loop(items, may_end_early).shortened()
 
 
-def is_due(step: Any, period: Any, remainder: int) -> Any:
-    """A loop evaluates or saves every so many steps. What has not been due yet is due once, in its last turn."""
-    answer = step % period == remainder
-    if not isinstance(answer, bool) or not any(loop.trains for loop in running):
-        return answer
-    run, frame = current_run(), sys._getframe(1)
-    place = (frame.f_code.co_filename, frame.f_lineno)
-    if run.is_cut_short and place not in were_due:
-        answer |= run.planned_updates is None or period <= run.planned_updates * run.passes_per_update
-    if answer:
-        were_due.add(place)
-    return answer
-
-
 class Loop:
     def __init__(self, items: Iterable[Any] | None, may_end_early: bool) -> None:
         """A `while` loop has no items."""
         self.items = items
         self.may_end_early = may_end_early
-        self.trains = False
+        self.turns = 0
+        self.turns_per_update = 1.0
+        self.number = next(numbers)
         self.has_inner_training_loop = False
+        self.sizes: set[int] = set()  # of its items so far
         self.run = current_run()
         self.optimizer_count = self.run.optimizer_count if self.run else 0
 
     def shortened(self) -> Iterator[Any]:
-        remaining = count() if self.items is None else iter(self.items)
+        self.remaining = count() if self.items is None else iter(self.items)
         if not self.optimizer_count:
-            yield from remaining
+            # With `yield from`, a `break` would close the user's file or generator.
+            for item in self.remaining:  # noqa: UP028
+                yield item
             return
         running.append(self)
         try:
-            yield from self.until_enough(remaining)
+            yield from self.until_enough()
         finally:
             running.remove(self)
 
-    def until_enough(self, remaining: Iterator[Any]) -> Iterator[Any]:
+    def until_enough(self) -> Iterator[Any]:
         from . import job
 
         run = self.run
         first_pass = run.passes
         first_update = updates = run.updates
-        for turns, item in enumerate(remaining, start=1):
+        for item in self.remaining:
+            self.turns += 1
             if not run.is_in_a_trainer:
                 job.see_padding(item)
             yield item
-            has_trained = run.updates > updates and run.passes > first_pass
-            if not has_trained or not self.is_the_same_job():
+            if run.passes == first_pass or not self.is_the_same_job():
+                continue
+            self.sizes.add(largest.size_of(item))
+            if run.updates == updates:
                 continue
             updates = run.updates
-            self.trains = True
+            training.add(self.number)
             if self.has_inner_training_loop:
-                if run.is_cut_short and self.counts_epochs(item):
+                # A list may hold stages of growing length, and not epochs.
+                has_seen_enough = run.is_cut_short or run.has_seen_enough(with_one_more=False)
+                if has_seen_enough and isinstance(item, int) and not isinstance(self.items, list | tuple):
+                    yield from self.last_epoch()
                     return
-                continue
-            if updates == first_update + 1 and turns == self.length():  # it goes through the parts of one update
-                continue
-
-            for outer in running[: running.index(self)]:
-                outer.trains = outer.has_inner_training_loop = True
-            turns_per_update = turns / (updates - first_update)
-            self.plan(self.length(), turns_per_update)
-            if run.has_seen_enough(with_one_more=turns_per_update == 1) and self.can_skip(item):
-                yield from self.skip_to_the_largest(remaining, item, turns, turns_per_update)
-                return
+            elif updates > first_update + 1 or self.turns != self.length():  # else it goes through one update's parts
+                self.turns_per_update = self.turns / (updates - first_update)
+                self.plan(self.length())
+                if run.has_seen_enough(with_one_more=self.turns_per_update == 1) and self.can_skip(item):
+                    yield from self.last_turns(item)
+                    return
 
     def is_the_same_job(self) -> bool:
         """A loop that makes its own optimizers, or trainers, goes through several jobs. Each of them must run."""
         run = self.run
         return current_run() is run and run.optimizer_count == self.optimizer_count and not run.is_in_a_trainer
 
-    def counts_epochs(self, item: Any) -> bool:
-        """A list may hold stages of growing length instead."""
-        return isinstance(item, int) and not isinstance(self.items, list | tuple)
+    def hides_its_batches(self) -> bool:
+        """Its items are steps, or indices: they do not change in size, although the model's inputs do."""
+        input_sizes = {self.run.input_sizes[one] for one in range(self.run.passes)}
+        return len(self.sizes) == 1 and len(input_sizes) > 1
 
     def can_skip(self, item: Any) -> bool:
-        """Of a list of settings, we cannot tell which is the largest."""
-        return isinstance(item, int) or largest.size_of(item) > 0 or not isinstance(self.items, list | tuple)
+        if isinstance(self.items, list | tuple) and self.sizes == {0}:
+            can_skip = isinstance(item, int)  # of a list of settings, we cannot tell which is the largest
+        else:
+            can_skip = bool(STEPS) or not self.hides_its_batches() or (self.length() or sys.maxsize) > MOST_TURNS_TO_RUN
+        if not can_skip:
+            self.run.spare_updates += 1
+        return can_skip
 
-    def skip_to_the_largest(self, remaining: Iterator[Any], item: Any, turns: int, per_update: float) -> Iterator[Any]:
-        from . import job, timeline
+    def last_turns(self, item: Any) -> Iterator[Any]:
+        from . import timeline
 
         run = self.run
-        has_batches = largest.size_of(item) > 0
-        if has_batches or isinstance(self.items, list | tuple):
-            found = largest.search(remaining)
-            if has_batches and int(os.environ.get("WORLD_SIZE", 1)) > 1:
-                notes.write_once("other_ranks_batches")
-            left, last = found.batches, found.largest
-            if found.is_complete:
-                self.plan(turns + left, per_update)
-        else:  # it only counts, and may have no end
-            if len(set(job.batches)) > 1:
-                notes.write_once("batches_unseen")
-            last = next(remaining, None)
-            left = 0 if last is None else 1
-            if left and isinstance(self.items, range):
-                last = self.items[-1]  # a loop often evaluates or saves in its last step
-
-        if STEPS == "1" and per_update == 1:
-            left = 0
-        if left:
+        are_indices = getattr(item, "ndim", None) == 1 and "int" in str(item.dtype) and len(self.sizes) == 1
+        has_batches = self.sizes != {0} and not are_indices
+        for last in self.last_item(item, has_batches) if STEPS != "1" or self.turns_per_update > 1 else []:
             timeline.move_to("train", run.updates + 1)
-            timeline.is_largest_batch = has_batches
+            timeline.is_largest_batch = has_batches and not self.hides_its_batches()
             run.is_cut_short = True
+            passes, updates = run.passes, run.updates
             yield last
-        if left and per_update > 1:  # the second time it meets the gradients of the first
-            yield last
+            if run.passes == passes and has_batches:
+                notes.write_once("largest_skipped")
+            # With accumulation it comes again, to meet its own gradients, and until they are used.
+            run.wants_an_update = True
+            for _ in range(ceil(self.turns_per_update) if self.turns_per_update > 1 else 0):
+                yield last
+                if run.updates > updates:
+                    break
+            run.wants_an_update = False
         run.is_cut_short = run.planned_updates is None or run.updates < run.planned_updates
+        run.see_what_was_freed(after_updates=run.longest_period)
+
+    def last_item(self, item: Any, has_batches: bool) -> list[Any]:
+        """There is none if the loop is at its end anyway."""
+        if has_batches or isinstance(self.items, list | tuple):
+            found = largest.search(self.remaining)
+            if found.is_complete:
+                self.plan(self.turns + found.batches)
+            if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+                notes.write_once("other_ranks_batches")
+            last = [found.largest][: found.batches]
+            if last and isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], int):
+                last = [(item[0] + 1, found.largest[1])]  # from `enumerate`: a late number could end the loop
+        else:  # it only counts, and may have no end
+            last = [next_one for next_one, _ in zip(self.remaining, [0], strict=False)]
+            if last and isinstance(self.items, range):
+                last = [self.items[-1]]  # a loop often evaluates or saves in its last step
+        if last and self.hides_its_batches() and not isinstance(self.items, list | tuple):
+            notes.write_once("batches_unseen" if STEPS else "batches_vary")
+        elif last and not has_batches and not isinstance(self.items, list | tuple):
+            notes.write_once("batches_unseen")
+        return last
+
+    def last_epoch(self) -> Iterator[Any]:
+        from . import growth
+
+        epochs = self.length()
+        self.run.is_cut_short |= self.turns != epochs
+        if STEPS or not epochs or self.turns == epochs:
+            return
+        self.run.see_what_was_freed(after_updates=0)
+        after_the_first = growth.count(is_typical=True)
+        *_, last = self.remaining
+        yield last
+        self.run.see_what_was_freed(after_updates=self.run.updates_per_epoch)
+        self.run.see_what_an_epoch_keeps(after_the_first, epochs)
 
     def length(self) -> int | None:
         try:
@@ -142,9 +172,15 @@ class Loop:
         except TypeError:  # a loader over a stream has the method, but no length
             return None
 
-    def plan(self, turns: int | None, turns_per_update: float) -> None:
+    def plan(self, turns: int | None) -> None:
         """How many updates the real run makes, if the lengths of its loops tell."""
-        outer_loops = [loop for loop in running if loop.has_inner_training_loop and loop.run is self.run]
+        outer_loops = running[: running.index(self)]
+        for outer in outer_loops:
+            outer.has_inner_training_loop = True
+            training.add(outer.number)
+        outer_loops = [loop for loop in outer_loops if loop.is_the_same_job()]
+        if turns:
+            self.run.updates_per_epoch = round(turns / self.turns_per_update)
         lengths = [turns, *(loop.length() for loop in outer_loops)]
         if None not in lengths and not any(loop.may_end_early for loop in (self, *outer_loops)):
-            self.run.planned_updates = round(prod(filter(None, lengths)) / turns_per_update)
+            self.run.planned_updates = round(prod(filter(None, lengths)) / self.turns_per_update)

@@ -1,5 +1,7 @@
 """Runs a notebook's cells from top to bottom: `python -m vramlab_rehearsal.notebook FILE`."""
 
+import ast
+import asyncio
 import json
 import linecache
 import os
@@ -23,13 +25,16 @@ def run(path: str) -> None:
         from IPython.core.interactiveshell import InteractiveShell
 
         shell = InteractiveShell.instance(user_module=names)
+        vars(shell)["enable_gui"] = lambda gui=None: None  # for %matplotlib
         if STEPS != "all":
             shell.ast_transformers.append(users_code.Rewriter())  # for the code below %%time
     for number, source in enumerate(cells, start=1):
         name = f"{path}, code cell {number}"
         linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
         code = shell.transform_cell(source) if shell else source
-        exec(compile(code, name, "exec") if STEPS == "all" else users_code.compiled(code, name), vars(names))
+        running = eval(users_code.compiled(code, name, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), vars(names))
+        if running:  # the cell has an `await`
+            asyncio.run(running)
 
 
 if __name__ == "__main__":

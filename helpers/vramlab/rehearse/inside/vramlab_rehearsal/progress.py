@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from simulated_kernels import notes
+from simulated_kernels import notes, places
 from simulated_kernels.imports import around
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
@@ -16,6 +16,7 @@ from . import STEPS, growth, holders, job, timeline
 
 USUAL_UPDATES = 3  # the first makes the optimizer's state, the second is typical, the third has the largest batch
 PASSES_TO_CONFIRM = 24  # a cache may grow at first too, so growth that would kill the run is watched for longer
+FEW_PASSES = 20  # a plain loop with no more than these runs whole
 MOST_COUNTS = 32
 LEAST_VOCABULARY = 10_000  # a smaller table is for positions
 SNAPSHOT_EVENTS = 200_000
@@ -35,11 +36,20 @@ class Run:
     is_cut_short: bool = False
     is_in_a_trainer: bool = False
     spare_updates: int = 10  # a loop that we cannot shorten may end soon by itself
+    wants_an_update: bool = False
+    updates_per_epoch: int = 0
+    longest_period: int = 0  # of what the script does every so many steps, and we made it do
+    input_sizes: Counter[int] = field(default_factory=Counter)  # the largest that a module got, in each pass
+    growth_so_far: Counter[holders.Site] | None = None  # once the loop has been cut, and before anything is freed
+    most_blocks: Counter[holders.Site] = field(default_factory=Counter)
+    grows_for_updates: int | None = None  # then it is freed again
     after_passes: list[growth.Census] = field(default_factory=list)
     after_updates: list[growth.Census] = field(default_factory=list)
 
-    def growth(self, least_counts: int = 3) -> Counter[holders.Site]:
+    def growing(self, least_counts: int = 3) -> Counter[holders.Site]:
         """Bytes for each update. A run that dies early has only its micro-batches to show it."""
+        if self.growth_so_far is not None:
+            return self.growth_so_far
         if len(self.after_updates) >= least_counts:
             return growth.rising(self.after_updates)
         if len(self.after_passes) < least_counts:
@@ -47,18 +57,43 @@ class Run:
         per_pass = growth.rising(self.after_passes)
         return Counter({site: size * max(self.passes_per_update, 1) for site, size in per_pass.items()})
 
+    def see_what_was_freed(self, after_updates: int) -> None:
+        """A list that is emptied in each epoch, or every so many steps, grows only for that long."""
+        if self.growth_so_far is None:
+            self.growth_so_far = self.growing()
+            self.most_blocks = self.after_updates[-1].blocks
+        if self.growth_so_far and after_updates and not self.grows_for_updates:
+            site = self.growth_so_far.most_common(1)[0][0]
+            if growth.count(is_typical=True).blocks[site] < self.most_blocks[site]:
+                self.grows_for_updates = after_updates
+
+    def see_what_an_epoch_keeps(self, after_the_first: growth.Census, epochs: int) -> None:
+        """Such as the outputs of each evaluation."""
+        kept = growth.rising([self.after_updates[0], after_the_first, growth.count(is_typical=True)])
+        of_epochs = Counter({site: size for site, size in kept.items() if site not in self.growing()})
+        if of_epochs.total() * (epochs - 2) > ROOM - max(timeline.most_allocated.values()):
+            site = of_epochs.most_common(1)[0][0]
+            notes.write_once("growth_by_epoch", places.as_text(site.users_line or site.caller))
+
     def when_full(self, bytes_per_update: int) -> dict[str, int]:
-        """An ordinary update fills the card at last. The largest batch, or an evaluation, can do it sooner."""
+        """An ordinary update fills the card at last. The largest batch, or joining what was kept, can do it sooner."""
         highest = max(timeline.most_allocated.values(), default=0)
-        peaks = {"full_at_step": timeline.most_allocated.get("train", highest), "may_be_full_at_step": highest}
-        return {name: self.updates + (ROOM - peak) // bytes_per_update + 1 for name, peak in peaks.items()}
+        at_last = (ROOM - timeline.most_allocated.get("train", highest)) // bytes_per_update
+        sooner = (ROOM - highest) // (2 * bytes_per_update)
+        return {"full_at_step": self.updates + at_last + 1, "may_be_full_at_step": self.updates + sooner + 1}
 
     def has_seen_enough(self, with_one_more: bool) -> bool:
         if STEPS == "all":
             return False
+        if (
+            not STEPS
+            and (self.planned_updates or math.inf) * self.passes_per_update <= FEW_PASSES
+            and not self.is_in_a_trainer
+        ):
+            return False
         if self.updates + with_one_more < int(STEPS or USUAL_UPDATES):
             return False
-        added = self.growth(least_counts=2).total()
+        added = self.growing(least_counts=2).total()
         if STEPS or not added or self.passes >= PASSES_TO_CONFIRM:
             return True
         return self.when_full(added)["may_be_full_at_step"] > (self.planned_updates or math.inf)
@@ -68,14 +103,18 @@ class Run:
             notes.write_once("skipped_update" if self.optimizer_count else "no_optimizer")
         if self.is_cut_short and len(self.after_updates) < USUAL_UPDATES:
             notes.write_once("too_few_updates")
-        added = self.growth()
-        found = None
+        added = self.growing()
+        found: dict[str, Any] = {}
         if added:
             site = added.most_common(1)[0][0]
             found = {"bytes_per_step": added.total(), **self.when_full(added.total())}
             found |= job.file_and_line(site.users_line or site.caller)
+        if self.passes:
+            notes.write_once("trained")
         if self.passes or self.optimizer_count:
             planned = self.planned_updates if self.is_cut_short or self.planned_updates else self.updates
+            if found:
+                found["lasts_steps"] = self.grows_for_updates or planned
             notes.write_facts("run", updates=self.updates, planned=planned, is_cut=self.is_cut_short, growth=found)
 
 
@@ -126,7 +165,7 @@ def begin_training() -> None:
         run.spare_updates -= 1
     if run.spare_updates < 0:
         run.is_cut_short = True
-        notes.write_once("stopped", str(run.updates))
+        notes.write_once("stopped_as_asked" if STEPS else "stopped", str(run.updates))
         raise SystemExit(0)
     timeline.move_to("train", run.updates + 1)
 
@@ -136,6 +175,8 @@ def before_a_module(module: torch.nn.Module, args: tuple[Any, ...]) -> None:
         return
     if not timeline.is_named_by_a_library:
         guess_the_stage(module)
+    if timeline.stage == "train" and args and isinstance(args[0], torch.Tensor):
+        run.input_sizes[run.passes] = max(run.input_sizes[run.passes], args[0].numel())
     if isinstance(module, torch.nn.Embedding) and module.num_embeddings >= LEAST_VOCABULARY and args:
         job.see_tokens(args[0], is_training=timeline.stage == "train")
 

@@ -30,7 +30,7 @@ def follow_every_trainer(module: Any) -> None:
         initialise(trainer, *args, **kwargs)
         trainings[trainer] = callback(trainer)
         trainer.add_callback(trainings[trainer])
-        enclose_the_methods(type(trainer))
+        enclose_the_methods(trainer.__class__)
         job.see_trainer(trainer)
 
 
@@ -93,6 +93,7 @@ class ShortTraining:
         if self.is_last_update and batches:
             found = largest.search(self.all_batches(epoch))
             timeline.is_largest_batch = True
+            run.is_cut_short = not is_the_end
             if found.size > max(map(largest.size_of, batches)):
                 batches[0] = found.largest  # GRPO generates for the first
                 batches[-1] = found.largest
@@ -139,9 +140,15 @@ class ShortTraining:
             return
         run.is_cut_short = state.global_step < state.max_steps
         control.should_training_stop = True
-        # With the strategy "epoch", the trainer does these by itself when it stops.
         control.should_evaluate |= args.eval_strategy == "steps"
         control.should_save |= args.save_strategy == "steps"
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        control.should_evaluate |= self.is_last_update and args.eval_strategy == "epoch"  # even with eval_delay
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        progress.run.is_in_a_trainer = False
+        progress.run.optimizer_count += 1  # a loop around the trainer goes through several jobs
 
     def evaluation_loop(self, loop: Any, *args: Any, **kwargs: Any) -> Any:
         self.evaluation = ShortEvaluation(self.trainer)

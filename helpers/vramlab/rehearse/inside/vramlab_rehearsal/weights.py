@@ -44,7 +44,7 @@ def fall_back_on_the_catalogue(module: Any) -> None:
         if "text_config" in values and "tie_word_embeddings" in values:  # AutoModelForCausalLM reads only that part
             values["text_config"].setdefault("tie_word_embeddings", values["tie_word_embeddings"])
         folder = tempfile.mkdtemp()
-        usual = {"architectures": [classes.get(values["model_type"])], "torch_dtype": "bfloat16"}
+        usual = {"architectures": [classes.get(values["model_type"])], "torch_dtype": values.get("dtype", "bfloat16")}
         Path(folder, "config.json").write_text(json.dumps(usual | values))
         return read(folder, **options)
 
