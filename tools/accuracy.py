@@ -14,6 +14,7 @@ from statistics import mean, median
 from string import Template
 
 import fitcheck
+import rehearsals_section
 from build_notebooks import LESSONS, ROOT, shown_setups
 from random_setups import random_setups, random_shapes, with_objective
 from scores import (
@@ -275,7 +276,7 @@ def main(folder: Path) -> None:
     libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "peft", "deepspeed"))
     template = Template((ROOT / "tools" / "accuracy.md.in").read_text(encoding="utf-8"))
     tables = {"table": "\n".join(table), "by_source": by_source(), "comparison": comparison()}
-    page = template.substitute(libraries=libraries, **tables, **constants())
+    page = template.substitute(libraries=libraries, **tables, **rehearsals_section.tables(), **constants())
     (ROOT / "docs" / "accuracy.md").write_text(page, encoding="utf-8")
     (ROOT / "docs" / "accuracy.png").write_bytes(plot())
     print("\n".join(table))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from vramlab import Report, Setup, VramLabError, estimate
@@ -12,6 +13,8 @@ Row = dict[str, Any]
 
 TRAINER_RUNS = DATA / "trainer-runs.jsonl"  # written by tools/real_trainers.py
 TIMED_PAIRS = DATA / "timed-pairs.jsonl"
+TODAYS_RUNS = DATA / "todays-runs.jsonl"
+REHEARSED_RUNS = DATA / "rehearsed-runs.jsonl"  # written by tools/rehearse_runs.py
 TRAINER_TARGET = 0.03
 
 _PREDICTS = {"allocated_bytes": "peak_bytes", "process_bytes": "process_bytes", "step_seconds": "step_seconds"}
@@ -82,3 +85,25 @@ def wrong_verdicts(rows: list[Row]) -> list[str]:
 def floors_above_the_time(rows: list[Row]) -> list[str]:
     timed = (row for row in rows if row.get("step_seconds"))
     return [row["id"] for row in timed if (estimate(setup_of(row)).floor_seconds or 0) > row["step_seconds"]]
+
+
+@cache
+def real_runs() -> dict[str, Row]:
+    """Both files of published runs, by id. A row has `allocated_bytes` only if its source names that quantity."""
+    runs = published_runs()
+    for row in map(json.loads, TODAYS_RUNS.read_text(encoding="utf-8").splitlines()):
+        figure = {f"{row['quantity']}_bytes": row["bytes"]} if row["quantity_stated"] else {}
+        runs[row["id"]] = {"oom": False} | row | figure
+    return runs
+
+
+def rehearsed_runs() -> dict[str, Row]:
+    lines = REHEARSED_RUNS.read_text(encoding="utf-8").splitlines()
+    return {answer["id"]: answer for answer in map(json.loads, lines)}
+
+
+def rehearsal_errors(answer: Row) -> dict[str, float]:
+    """Simulated over published, less 1, for each of the two counters that the row has."""
+    row = real_runs()[answer["id"]]
+    simulated = {"allocated": answer["peak_bytes"], "reserved": answer["reserved_bytes"]}
+    return {name: n / row[f"{name}_bytes"] - 1 for name, n in simulated.items() if row.get(f"{name}_bytes")}
