@@ -1,7 +1,7 @@
 """Rehearse runs that others published from real GPUs, for data/rehearsed-runs.jsonl and docs/accuracy.md.
 
 python tools/rehearse_runs.py fakegpu b2-s512     the rows with one of these in their ids; about 30 s each
-python tools/rehearse_runs.py --stored            every row that has an answer; about an hour
+python tools/rehearse_runs.py --stored            every row that has an answer; about 45 minutes
 
 Each row gets its own libraries, in ~/.cache/vramlab/environments. Have uv on the PATH, or each takes about 7 GB.
 """

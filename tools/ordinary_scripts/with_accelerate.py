@@ -4,7 +4,7 @@ import json
 import sys
 
 import torch
-from accelerate import Accelerator, DeepSpeedPlugin
+from accelerate import Accelerator, DeepSpeedPlugin  # type: ignore[import-untyped]
 from transformers import AutoModelForCausalLM
 
 settings = json.loads(sys.argv[1])
