@@ -244,6 +244,7 @@ def test_tensors_on_the_host_are_counted_and_take_no_ram(tmp_path):
         for weight in large.parameters():
             weight.grad = torch.ones_like(weight, device="cuda").cpu()
         optimizer.step()
+        torch.empty(2**30).pin_memory()
         print("KiB", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
         """
     done = rehearsed(tmp_path, code)

@@ -36,7 +36,8 @@ def unless_hollow(operator: Any, cpu_kernel: Any) -> Callable[..., Any]:
         if not large:
             return False
         if name == "copy_":
-            return is_loading_weights or bool(mark_of(args[1]))
+            is_for_the_card = args[0].is_floating_point() and args[0].is_pinned()
+            return is_loading_weights or is_for_the_card or bool(mark_of(args[1]))
         if name in OVERWRITE and args[0].nbytes >= HUGE_BYTES and args[0].is_floating_point():
             return True
         return is_loading_weights or any(map(mark_of, large))
