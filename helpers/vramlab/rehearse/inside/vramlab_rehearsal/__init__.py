@@ -1,7 +1,8 @@
 """What `vramlab rehearse` adds to each Python process of the command. It needs only torch.
 
 - timeline.py follows the stages, and progress.py the updates. holders.py and growth.py say what holds the memory.
-- trainer.py and loops.py shorten the run to the parts that can kill it.
+- trainer.py and evaluation.py shorten a `Trainer`'s run to the parts that can kill it. users_code.py, loops.py and
+  branches.py do that for a plain loop. ending.py notes how it ended.
 - weights.py and hub.py give hollow weights, saving.py writes them, and ranks.py stands in for the other GPUs.
 """
 
@@ -14,10 +15,11 @@ from simulated_kernels import notes
 from simulated_kernels.imports import after_import
 
 STEPS = os.environ.get("VRAMLAB_REHEARSAL_STEPS", "")  # a number, "all", or nothing
+HAS_ONLY_RANK_0 = notes.IS_HOLLOW or "VRAMLAB_REHEARSAL_RANKS" in os.environ  # else real ranks can run on the CPU
 
 
 def begin() -> None:
-    if os.environ.get("RANK", "0") != "0":
+    if HAS_ONLY_RANK_0 and os.environ.get("RANK", "0") != "0":
         os._exit(0)  # a launcher started this rank. Rank 0 stands for all
     if STEPS != "all":
         import_module(f"{__name__}.users_code").rewrite_when_it_loads()

@@ -1,13 +1,13 @@
 """Shortens the user's own training loop. It makes the first updates, then skips to the largest batch, and ends.
 
 Of a loop over epochs, the first and the last run. Every loop in the user's code comes through here. One in which no
-update is made runs as it always does.
+update is made runs as it always does. This file loads before torch does, so it imports our other files late.
 """
 
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sized
-from itertools import count
+from itertools import count, islice
 from math import ceil, prod
 from typing import Any
 
@@ -113,7 +113,9 @@ class Loop:
         run = self.run
         are_indices = getattr(item, "ndim", None) == 1 and "int" in str(item.dtype) and len(self.sizes) == 1
         has_batches = self.sizes != {0} and not are_indices
-        for last in self.last_item(item, has_batches) if STEPS != "1" or self.turns_per_update > 1 else []:
+        has_made_its_only_update = STEPS == "1" and self.turns_per_update == 1
+        last_items = [] if has_made_its_only_update else self.last_item(item, has_batches)
+        for last in last_items:
             timeline.move_to("train", run.updates + 1)
             timeline.is_largest_batch = has_batches and not self.hides_its_batches()
             run.is_cut_short = True
@@ -122,11 +124,11 @@ class Loop:
             if run.passes == passes and has_batches:
                 notes.write_once("largest_skipped")
             # With accumulation it comes again, to meet its own gradients, and until they are used.
-            run.wants_an_update = True
-            for _ in range(ceil(self.turns_per_update) if self.turns_per_update > 1 else 0):
-                yield last
-                if run.updates > updates:
-                    break
+            run.wants_an_update = self.turns_per_update > 1
+            for _ in range(ceil(self.turns_per_update)):
+                if run.wants_an_update:
+                    yield last
+                run.wants_an_update &= run.updates == updates
             run.wants_an_update = False
         run.is_cut_short = run.planned_updates is None or run.updates < run.planned_updates
         run.see_what_was_freed(after_updates=run.longest_period)
@@ -139,11 +141,11 @@ class Loop:
                 self.plan(self.turns + found.batches)
             if int(os.environ.get("WORLD_SIZE", 1)) > 1:
                 notes.write_once("other_ranks_batches")
-            last = [found.largest][: found.batches]
+            last = [found.largest] if found.batches else []
             if last and isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], int):
                 last = [(item[0] + 1, found.largest[1])]  # from `enumerate`: a late number could end the loop
         else:  # it only counts, and may have no end
-            last = [next_one for next_one, _ in zip(self.remaining, [0], strict=False)]
+            last = list(islice(self.remaining, 1))
             if last and isinstance(self.items, range):
                 last = [self.items[-1]]  # a loop often evaluates or saves in its last step
         if last and self.hides_its_batches() and not isinstance(self.items, list | tuple):

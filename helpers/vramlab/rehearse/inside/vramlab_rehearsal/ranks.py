@@ -10,6 +10,8 @@ from simulated_kernels.imports import after_import, around
 from torch.distributed import device_mesh
 from torch.distributed import distributed_c10d as c10d
 
+from . import HAS_ONLY_RANK_0
+
 
 def is_alone() -> bool:
     return c10d.is_initialized() and "fake" in c10d.get_backend_config()
@@ -21,7 +23,7 @@ def join_alone(join: Any, *args: Any, **kwargs: Any) -> None:
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
     given = dict(zip(("backend", "init_method", "timeout", "world_size", "rank"), args, strict=False)) | kwargs
-    if not notes.IS_HOLLOW and "VRAMLAB_REHEARSAL_RANKS" not in os.environ:
+    if not HAS_ONLY_RANK_0:
         return join(*args, **kwargs)
     if given.get("rank", -1) > 0:  # the script started this rank by itself, with `spawn`
         os._exit(0)

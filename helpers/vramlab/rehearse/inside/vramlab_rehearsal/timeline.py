@@ -1,8 +1,10 @@
 """The stage that the run is in, and the peak of each."""
 
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -56,9 +58,14 @@ def note_the_peak() -> None:
 
 def host_bytes() -> int:
     """The RAM that Python and the libraries hold, and what the hollow tensors on the host would take."""
+    return ram_of_the_libraries(second=int(time.monotonic())) + card.simulator_most_on_host()
+
+
+@lru_cache(maxsize=1)
+def ram_of_the_libraries(second: int) -> int:
+    """This is slow, so it is read at most once in each second."""
     mappings = MAPPING.findall(Path("/proc/self/smaps").read_text(errors="replace"))
-    others = sum(int(kib) for start, kib in mappings if int(start, 16) not in OUR_ADDRESSES)
-    return 1024 * others + card.simulator_most_on_host()
+    return 1024 * sum(int(kib) for start, kib in mappings if int(start, 16) not in OUR_ADDRESSES)
 
 
 def move_to(new_stage: str, new_step: int | None = None) -> None:
