@@ -27,7 +27,10 @@ def memory_cap(n_bytes: float, model: torch.nn.Module) -> Iterator[None]:
         with meter:
             yield
         return
+    # The weights may lie in large blocks that earlier work left behind, and those would count against the limit.
+    model.cpu()
     release_memory()  # the limit is checked only when the allocator asks for more
+    model.to(device)
     capacity = torch.cuda.get_device_properties(device).total_memory
     torch.cuda.set_per_process_memory_fraction(min(1.0, n_bytes / capacity), device)
     try:
